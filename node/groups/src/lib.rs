@@ -1,0 +1,1 @@
+//! Loglane's consumer group rules.

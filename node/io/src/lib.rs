@@ -1,0 +1,1 @@
+//! Loglane's disk access and zero-copy send.

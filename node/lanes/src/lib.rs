@@ -1,0 +1,1 @@
+//! Loglane's Raft groups and peer link.

@@ -1,0 +1,5 @@
+//! Loglane's identifiers and Kafka record batches.
+
+mod ids;
+
+pub use ids::*;

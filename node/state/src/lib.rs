@@ -1,0 +1,1 @@
+//! Loglane's metadata, settings and partition rules.

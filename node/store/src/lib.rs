@@ -1,0 +1,1 @@
+//! Loglane's shared log, index and checkpoints.
