@@ -1,1 +1,5 @@
 //! Loglane's disk access and zero-copy send.
+
+mod send;
+
+pub use send::{Chunk, FileRange};
