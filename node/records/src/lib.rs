@@ -1,5 +1,20 @@
-//! Loglane's identifiers and Kafka record batches.
+//! Loglane's identifiers and Kafka record batches: a borrowed view of a batch, the checks that a
+//! producer's batch must pass, and a builder. Nothing here does I/O.
 
+mod batch;
+mod builder;
+mod codec;
+mod error;
 mod ids;
+mod record;
+mod source;
+mod validate;
 
+pub use batch::{Batch, HEADER_BYTES, NO_TIMESTAMP, batches};
+pub use builder::BatchBuilder;
+pub use codec::Compression;
+pub use error::BatchError;
 pub use ids::*;
+pub use record::{Record, TimedOffset};
+pub use source::MAX_DECOMPRESSED_BYTES;
+pub use validate::{Limits, ValidBatch, validate, validate_within};
