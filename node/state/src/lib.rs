@@ -1,1 +1,9 @@
 //! Loglane's metadata, settings and partition rules.
+
+pub mod config;
+pub mod metadata;
+mod topic;
+
+pub use config::{AsyncFlush, IoBackend, Settings, TopicConfig};
+pub use metadata::Metadata;
+pub use topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};

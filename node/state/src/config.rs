@@ -1,0 +1,12 @@
+//! Broker settings and topic configs, by Kafka's names.
+//!
+//! Each name is a row of a table. A value is honoured, or cannot change a result here and is kept to be
+//! described, or is refused with the reason. None is silently ignored.
+
+mod definition;
+mod settings;
+mod topic;
+
+pub use definition::{ConfigError, Described, Source, Synonym, ValueType, excerpt, nearest};
+pub use settings::{IoBackend, Settings};
+pub use topic::{AsyncFlush, Overrides, TimestampType, TopicConfig};

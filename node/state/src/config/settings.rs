@@ -1,0 +1,190 @@
+//! Broker settings. Each row of the table is also a typed field.
+
+use std::time::Duration;
+
+use super::definition::Kind::{Boolean, Int, Long, OneOf, Short, Text};
+use super::definition::{ConfigError, Definition, Described, Source, Synonym, Values, check_all};
+use super::topic;
+use crate::MAX_PARTITIONS;
+
+macro_rules! settings {
+    ($(#[doc = $doc:literal] $field:ident: $type:ty = $name:literal, $kind:expr $(, $default:literal)?;)*) => {
+        /// The settings of one node. They are fixed while it runs.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $(#[doc = $doc] pub $field: $type,)*
+            pub(super) given: Values,
+        }
+
+        const TABLE: &[Definition] = &[$(Definition {
+            $(default: Some($default),)?
+            ..Definition::optional($name, $kind, $doc.trim_ascii())
+        }),*];
+
+        impl Settings {
+            fn from_checked(given: Values) -> Self {
+                Self { $($field: Typed::read(given.get($name).map(String::as_str)$(.or(Some($default)))?),)* given }
+            }
+        }
+    };
+}
+
+settings! {
+    /// Whether asking for an unknown topic's metadata creates it.
+    auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
+    /// This node's rack. A partition's replicas span as many racks as they can.
+    rack: Option<String> = "broker.rack", Text;
+    /// A client connection that is idle for this long is closed.
+    connections_max_idle: Duration = "connections.max.idle.ms", Long(1, i64::MAX), "600000";
+    /// Replicas of a topic that names no factor. Unless set, 3 or the number of nodes if that is less.
+    default_replication_factor: Option<i16> = "default.replication.factor", Short(1, i16::MAX);
+    /// Whether topics can be deleted.
+    delete_topic_enable: bool = "delete.topic.enable", Boolean, "true";
+    /// The most record bytes in one fetch response, unless its first batch is larger.
+    fetch_max_bytes: usize = "fetch.max.bytes", Int(1024, i32::MAX), "57671680";
+    /// How long a new classic group waits for more members before its first assignment.
+    group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", Int(0, i32::MAX), "0";
+    /// The longest session timeout that a group member may ask for.
+    group_max_session_timeout: Duration = "group.max.session.timeout.ms", Int(1, i32::MAX), "1800000";
+    /// The most members in one group.
+    group_max_size: usize = "group.max.size", Int(1, i32::MAX), "2147483647";
+    /// The shortest session timeout that a group member may ask for.
+    group_min_session_timeout: Duration = "group.min.session.timeout.ms", Int(0, i32::MAX), "6000";
+    /// How disk writes and cold fetches are made. With auto, by io_uring where the kernel allows it.
+    io_backend: IoBackend = "io.backend", OneOf(&["auto", "io_uring", "plain"]), "auto";
+    /// The most incremental fetch sessions that this node keeps.
+    fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", Int(0, i32::MAX), "1000";
+    /// The memory that this node's caches and queues are sized to stay within.
+    memory_budget_bytes: usize = "memory.budget.bytes", Long(64 << 20, 1 << 44), "1073741824";
+    /// Partitions of a topic that names no count.
+    num_partitions: i32 = "num.partitions", Int(1, MAX_PARTITIONS as i32), "1";
+    /// The longest metadata string of an offset commit.
+    offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", Int(0, i16::MAX as i32), "4096";
+    /// Partitions of __consumer_offsets, read when the first group needs it.
+    offsets_topic_partitions: i32 = "offsets.topic.num.partitions", Int(1, 10_000), "50";
+    /// Replicas of __consumer_offsets. Unless set, 3 or the number of nodes if that is less.
+    offsets_topic_replication_factor: Option<i16> = "offsets.topic.replication.factor", Short(1, i16::MAX);
+    /// How many bytes of log a replica may fall behind before it has to catch up by transfer.
+    raft_log_retention_bytes: u64 = "raft.log.retention.bytes", Long(0, i64::MAX), "1073741824";
+    /// The largest request. A larger one closes its connection.
+    socket_request_max_bytes: usize = "socket.request.max.bytes", Int(1, i32::MAX), "104857600";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoBackend {
+    Auto,
+    Uring,
+    Plain,
+}
+
+impl Settings {
+    /// Checks names and values. Of two values for one name the later wins.
+    pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, ConfigError> {
+        let settings = Self::from_checked(check_all(table(), pairs)?);
+        if settings.group_min_session_timeout > settings.group_max_session_timeout {
+            return Err(ConfigError::Inverted(
+                "group.min.session.timeout.ms",
+                "group.max.session.timeout.ms",
+            ));
+        }
+        Ok(settings)
+    }
+
+    /// Every setting with its value in effect in a cluster of `nodes` nodes, by name.
+    pub fn describe(&self, nodes: usize) -> Vec<Described> {
+        let describe = |row: Definition| {
+            let follows_nodes = row.name.ends_with(".replication.factor").then(|| Synonym {
+                name: row.name,
+                value: Self::replication_factor_for(nodes).to_string(),
+                source: Source::Default,
+            });
+            row.describe(
+                Synonym::find(&self.given, row.name, Source::Broker).into_iter().chain(follows_nodes),
+            )
+        };
+        let mut all: Vec<_> = table().map(describe).collect();
+        all.sort_unstable_by_key(|setting| setting.name);
+        all
+    }
+
+    /// The replication factor where neither a request nor a setting names one.
+    pub fn replication_factor_for(nodes: usize) -> i16 {
+        nodes.clamp(1, 3) as i16
+    }
+
+    /// The budget's share for recent batches.
+    pub fn tail_cache_bytes(&self) -> usize {
+        self.share(20)
+    }
+
+    /// The budget's share for the record index.
+    pub fn index_cache_bytes(&self) -> usize {
+        self.share(5)
+    }
+
+    /// The budget's share for requests that have been read and not yet answered.
+    pub fn request_bytes(&self) -> usize {
+        self.share(15)
+    }
+
+    /// The budget's share for responses that have not yet been sent.
+    pub fn response_bytes(&self) -> usize {
+        self.share(15)
+    }
+
+    fn share(&self, percent: usize) -> usize {
+        self.memory_budget_bytes / 100 * percent
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::from_checked(Values::new())
+    }
+}
+
+/// The node's own settings, and those that give topic configs their defaults.
+fn table() -> impl Iterator<Item = Definition> + Clone {
+    let topic_defaults =
+        topic::TABLE.iter().filter_map(|row| Some(Definition { name: row.synonym?, ..*row }));
+    TABLE.iter().copied().chain(topic_defaults).chain(topic::RETENTION_UNITS)
+}
+
+/// A field's type, made from a value that its row has checked.
+trait Typed {
+    fn read(value: Option<&str>) -> Self;
+}
+
+macro_rules! typed_by_parsing {
+    ($($type:ty),*) => {$(
+        impl Typed for $type {
+            fn read(value: Option<&str>) -> Self {
+                value.and_then(|value| value.parse().ok()).expect("checked against the table")
+            }
+        }
+    )*};
+}
+
+typed_by_parsing!(bool, i16, i32, u64, usize, String);
+
+impl Typed for Duration {
+    fn read(value: Option<&str>) -> Self {
+        Self::from_millis(Typed::read(value))
+    }
+}
+
+impl Typed for IoBackend {
+    fn read(value: Option<&str>) -> Self {
+        match value {
+            Some("io_uring") => Self::Uring,
+            Some("plain") => Self::Plain,
+            _ => Self::Auto,
+        }
+    }
+}
+
+impl<T: Typed> Typed for Option<T> {
+    fn read(value: Option<&str>) -> Self {
+        value.filter(|value| !value.is_empty()).map(|value| T::read(Some(value)))
+    }
+}

@@ -1,0 +1,188 @@
+//! What a node asks of the control lane's leader, and the answers. They travel between nodes.
+
+use std::fmt;
+
+use loglane_records::TopicId;
+use prost::{Enumeration, Message, Oneof};
+use uuid::Uuid;
+
+use super::Node;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    /// A UUID that a retry keeps, so that the request takes effect once. A new topic takes it as its id.
+    #[prost(bytes = "vec", tag = "1")]
+    pub id: Vec<u8>,
+    #[prost(bool, tag = "2")]
+    pub validate_only: bool,
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8")]
+    pub action: Option<Action>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Action {
+    #[prost(message, tag = "3")]
+    Register(Node),
+    #[prost(message, tag = "4")]
+    CreateTopic(NewTopic),
+    #[prost(message, tag = "5")]
+    CreatePartitions(NewPartitions),
+    #[prost(message, tag = "6")]
+    DeleteTopic(TopicRef),
+    /// Makes `__consumer_offsets`, unless it exists.
+    #[prost(message, tag = "7")]
+    EnsureOffsetsTopic(()),
+    /// Reserves this many producer ids.
+    #[prost(uint32, tag = "8")]
+    ReserveProducerIds(u32),
+}
+
+impl Request {
+    pub fn new(action: Action) -> Self {
+        // Kafka's tools would take an id whose base64 form starts with '-' for a flag.
+        let mut id = Uuid::new_v4().into_bytes();
+        id[0] &= 0x7f;
+        Self { id: id.to_vec(), validate_only: false, action: Some(action) }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NewTopic {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// `None` for the default, and with `assignments`.
+    #[prost(int32, optional, tag = "2")]
+    pub partitions: Option<i32>,
+    /// `None` for the default, and with `assignments`.
+    #[prost(int32, optional, tag = "3")]
+    pub replication_factor: Option<i32>,
+    /// Each partition's replicas; empty to let the cluster place them.
+    #[prost(message, repeated, tag = "4")]
+    pub assignments: Vec<Assignment>,
+    #[prost(message, repeated, tag = "5")]
+    pub configs: Vec<Config>,
+}
+
+impl NewTopic {
+    /// A topic with every default.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Assignment {
+    #[prost(int32, tag = "1")]
+    pub partition: i32,
+    /// Node ids, the preferred leader first.
+    #[prost(int32, repeated, tag = "2")]
+    pub replicas: Vec<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Config {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Kafka's protocol can carry a null, which is refused.
+    #[prost(string, optional, tag = "2")]
+    pub value: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NewPartitions {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    /// How many the topic is to have in all.
+    #[prost(int32, tag = "2")]
+    pub count: i32,
+    /// The replicas of each added partition, in order, whatever their `partition`; empty to let the
+    /// cluster place them.
+    #[prost(message, repeated, tag = "3")]
+    pub assignments: Vec<Assignment>,
+}
+
+/// A topic by name or by id.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct TopicRef {
+    #[prost(string, optional, tag = "1")]
+    pub(super) name: Option<String>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) id: Vec<u8>,
+}
+
+impl TopicRef {
+    pub fn by_name(name: &str) -> Self {
+        Self { name: Some(name.into()), id: Vec::new() }
+    }
+
+    pub fn by_id(id: TopicId) -> Self {
+        Self { name: None, id: id.0.as_bytes().to_vec() }
+    }
+}
+
+/// What a request did. Fields that do not concern it are empty.
+#[derive(Clone, PartialEq, Message)]
+pub struct Outcome {
+    /// A metadata version that includes the change.
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    #[prost(string, tag = "2")]
+    pub topic: String,
+    #[prost(bytes = "vec", tag = "3")]
+    pub(super) id: Vec<u8>,
+    #[prost(int32, tag = "4")]
+    pub partitions: i32,
+    #[prost(int32, tag = "5")]
+    pub replication_factor: i32,
+    /// The lanes that the topic has partitions in.
+    #[prost(uint32, repeated, tag = "6")]
+    pub lanes: Vec<u32>,
+    #[prost(int64, tag = "7")]
+    pub first_producer_id: i64,
+}
+
+impl Outcome {
+    pub fn topic_id(&self) -> TopicId {
+        TopicId(Uuid::from_slice(&self.id).unwrap_or_default())
+    }
+}
+
+/// Why a request changed nothing.
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Refusal {
+    /// Read it with `kind()`.
+    #[prost(enumeration = "RefusalKind", tag = "1")]
+    kind: i32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum RefusalKind {
+    InvalidRequest = 0,
+    InvalidTopic = 1,
+    TopicExists = 2,
+    UnknownTopic = 3,
+    UnknownTopicId = 4,
+    InvalidPartitions = 5,
+    InvalidReplicationFactor = 6,
+    InvalidReplicaAssignment = 7,
+    InvalidConfig = 8,
+    DeletionDisabled = 9,
+    /// The cluster would have more partitions or lanes than it allows.
+    OverLimit = 10,
+}
+
+impl RefusalKind {
+    pub fn because(self, message: impl ToString) -> Refusal {
+        Refusal { kind: self.into(), message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}

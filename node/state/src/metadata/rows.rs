@@ -1,0 +1,120 @@
+//! Metadata as the rows of a checkpoint or a snapshot. A change rewrites only the rows that it touches.
+
+use loglane_records::{LaneId, NodeId, TopicSerial};
+use prost::Message;
+
+use super::Metadata;
+use super::format::{self, BadFormat, FORMAT, HeadRecord, LaneRecord, Node, Receipt, TopicRecord};
+
+/// A row's key is a letter and a big-endian number, so keys sort in the order that restoring needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Key {
+    Head,
+    /// The serial of the topic that this version deleted.
+    Deletion(u64),
+    Lane(LaneId),
+    Node(NodeId),
+    /// The request that made this version.
+    Receipt(u64),
+    Topic(TopicSerial),
+}
+
+impl Key {
+    fn encode(self) -> Vec<u8> {
+        let (letter, number) = match self {
+            Self::Head => (b'a', 0),
+            Self::Deletion(version) => (b'd', version),
+            Self::Lane(lane) => (b'l', lane.0.into()),
+            Self::Node(node) => (b'n', node.0.cast_unsigned().into()),
+            Self::Receipt(version) => (b'r', version),
+            Self::Topic(serial) => (b't', serial.0.into()),
+        };
+        [&[letter][..], &number.to_be_bytes()].concat()
+    }
+}
+
+impl Metadata {
+    /// The rows that changed since the last call. `None` removes one.
+    pub fn changed_rows(&mut self) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
+        std::mem::take(&mut self.dirty).into_iter().map(|key| (key.encode(), self.row(key))).collect()
+    }
+
+    /// All rows, sorted by key.
+    pub fn rows(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let keys = (self.version > 0)
+            .then_some(Key::Head)
+            .into_iter()
+            .chain(self.changes.keys().map(|version| Key::Deletion(*version)))
+            .chain(self.lanes.iter().map(|lane| Key::Lane(lane.id)))
+            .chain(self.nodes.keys().map(|node| Key::Node(*node)))
+            .chain((self.oldest_receipt()..=self.version).map(Key::Receipt))
+            .chain(self.topics.keys().map(|serial| Key::Topic(*serial)));
+        keys.filter_map(|key| Some((key.encode(), self.row(key)?))).collect()
+    }
+
+    /// Replaces the whole state, or leaves it as it was.
+    pub fn restore(&mut self, mut rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<(), BadFormat> {
+        rows.sort_unstable();
+        let mut restored = Self::new(self.settings.clone());
+        for (key, value) in rows {
+            restored.restore_row(&key, &value)?;
+        }
+        restored.dirty.clear();
+        *self = restored;
+        Ok(())
+    }
+
+    /// Every version leaves one receipt, so their order gives their versions.
+    fn oldest_receipt(&self) -> u64 {
+        (self.version + 1).saturating_sub(self.receipt_order.len() as u64)
+    }
+
+    fn row(&self, key: Key) -> Option<Vec<u8>> {
+        Some(match key {
+            Key::Head => HeadRecord {
+                format: FORMAT,
+                version: self.version,
+                next_serial: self.next_serial.0,
+                next_producer_id: self.next_producer_id,
+            }
+            .encode_to_vec(),
+            Key::Deletion(version) => {
+                self.changes.get(&version).filter(|serial| self.is_deleted(**serial))?.0.encode_to_vec()
+            }
+            Key::Lane(id) => {
+                let lane = self.lane(id)?;
+                let members = lane.members.clone();
+                LaneRecord { members, created: lane.created, changed: lane.changed }.encode_to_vec()
+            }
+            Key::Node(id) => self.node(id)?.encode_to_vec(),
+            Key::Receipt(version) => {
+                let request = self.receipt_order.get(version.checked_sub(self.oldest_receipt())? as usize)?;
+                let outcome = self.receipts.get(request)?.clone();
+                Receipt { request: request.to_be_bytes().to_vec(), outcome }.encode_to_vec()
+            }
+            Key::Topic(serial) => TopicRecord::from(&**self.topic_by_serial(serial)?).encode_to_vec(),
+        })
+    }
+
+    fn restore_row(&mut self, key: &[u8], value: &[u8]) -> Result<(), BadFormat> {
+        let unknown = || BadFormat::new(format!("a row with the key {}", key.escape_ascii()));
+        let (letter, number) = key.split_first().ok_or_else(unknown)?;
+        let number = u64::from_be_bytes(number.try_into().map_err(|_| unknown())?);
+        match letter {
+            b'a' => {
+                let head = HeadRecord::decode(value)?;
+                format::check(head.format)?;
+                self.version = head.version;
+                self.next_serial = TopicSerial(head.next_serial);
+                self.next_producer_id = head.next_producer_id;
+            }
+            b'd' => drop(self.changes.insert(number, TopicSerial(u32::decode(value)?))),
+            b'l' if number == self.lanes.len() as u64 + 1 => self.add_lane(LaneRecord::decode(value)?),
+            b'n' => self.put_node(Node::decode(value)?),
+            b'r' => self.keep(Receipt::decode(value)?)?,
+            b't' => drop(self.put_topic(TopicRecord::decode(value)?)?),
+            _ => return Err(unknown()),
+        }
+        Ok(())
+    }
+}
