@@ -1,0 +1,178 @@
+//! A group's members, with the tallies that keep one member's request from looking at all the others.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Protocol;
+use crate::effects::Waiter;
+use crate::error::Error;
+use crate::record::MemberValue;
+
+/// What a member or a protocol is taken to occupy besides its names and bytes.
+const OVERHEAD_BYTES: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Member {
+    pub id: Arc<str>,
+    pub instance_id: Option<Arc<str>>,
+    pub client_id: Arc<str>,
+    pub client_host: Arc<str>,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    /// No name occurs twice.
+    pub protocols: Vec<Protocol>,
+    pub assignment: Bytes,
+    pub awaits_sync: Option<Waiter>,
+    /// It has not yet asked for this generation's assignment.
+    pub owes_sync: bool,
+}
+
+impl Member {
+    /// A record holds only the protocol that was chosen.
+    pub fn resume(value: MemberValue, protocol: Arc<str>) -> Self {
+        Self {
+            id: value.id,
+            instance_id: value.instance_id,
+            client_id: value.client_id,
+            client_host: value.client_host,
+            session_timeout: value.session_timeout,
+            rebalance_timeout: value.rebalance_timeout,
+            protocols: vec![Protocol { name: protocol, metadata: value.subscription }],
+            assignment: value.assignment,
+            awaits_sync: None,
+            owes_sync: false,
+        }
+    }
+
+    pub fn value(&self, protocol: Option<&str>) -> MemberValue {
+        MemberValue {
+            id: self.id.clone(),
+            instance_id: self.instance_id.clone(),
+            client_id: self.client_id.clone(),
+            client_host: self.client_host.clone(),
+            rebalance_timeout: self.rebalance_timeout,
+            session_timeout: self.session_timeout,
+            subscription: self.subscription(protocol),
+            assignment: self.assignment.clone(),
+        }
+    }
+
+    pub fn subscription(&self, protocol: Option<&str>) -> Bytes {
+        let chosen = self.protocols.iter().find(|it| Some(&*it.name) == protocol);
+        chosen.map(|it| it.metadata.clone()).unwrap_or_default()
+    }
+
+    /// No less than the member takes in the group's record, its assignment aside.
+    pub fn bytes(&self) -> usize {
+        let names = self.id.len() + self.client_id.len() + self.client_host.len();
+        let protocols = self.protocols.iter().map(|it| OVERHEAD_BYTES + it.name.len() + it.metadata.len());
+        OVERHEAD_BYTES + names + self.instance_id.as_deref().map_or(0, str::len) + protocols.sum::<usize>()
+    }
+}
+
+/// To change a member's ids or protocols, remove it and insert it again.
+#[derive(Default)]
+pub(super) struct Members {
+    by_id: BTreeMap<Arc<str>, Member>,
+    by_instance: HashMap<Arc<str>, Arc<str>>,
+    /// How many members support each protocol.
+    support: HashMap<Arc<str>, usize>,
+    bytes: usize,
+}
+
+impl Members {
+    pub fn insert(&mut self, member: Member) {
+        for protocol in &member.protocols {
+            *self.support.entry(protocol.name.clone()).or_default() += 1;
+        }
+        if let Some(instance) = &member.instance_id {
+            self.by_instance.insert(instance.clone(), member.id.clone());
+        }
+        self.bytes += member.bytes();
+        let displaced = self.by_id.insert(member.id.clone(), member);
+        assert!(displaced.is_none(), "member ids are unique");
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<Member> {
+        let member = self.by_id.remove(id)?;
+        for protocol in &member.protocols {
+            let count = self.support.get_mut(&protocol.name).expect("every protocol is counted");
+            *count -= 1;
+            if *count == 0 {
+                self.support.remove(&protocol.name);
+            }
+        }
+        if let Some(instance) = &member.instance_id {
+            self.by_instance.remove(instance);
+        }
+        self.bytes -= member.bytes();
+        Some(member)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// The sum of [`Member::bytes`].
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.by_id.values()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.by_id.values_mut()
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Member> {
+        self.by_id.get(id)
+    }
+
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
+        self.by_id.get_mut(id)
+    }
+
+    pub fn by_instance(&self, instance: &str) -> Option<&Member> {
+        self.get(self.by_instance.get(instance)?)
+    }
+
+    /// The member with this id, unless another has since taken over its instance id.
+    pub fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Error> {
+        let member = match instance {
+            Some(instance) => self.by_instance(instance),
+            None => self.get(id),
+        };
+        let member = member.ok_or(Error::UnknownMember)?;
+        if *member.id == *id { Ok(member) } else { Err(Error::FencedInstance) }
+    }
+
+    pub fn all_support(&self, protocol: &str) -> bool {
+        self.support.get(protocol).copied().unwrap_or(0) == self.len()
+    }
+
+    /// Each member votes for the first of its protocols that all support. A tie goes by name.
+    pub fn vote(&self) -> Option<Arc<str>> {
+        let mut votes = BTreeMap::<&Arc<str>, usize>::new();
+        for member in self.iter() {
+            if let Some(choice) = member.protocols.iter().find(|it| self.all_support(&it.name)) {
+                *votes.entry(&choice.name).or_default() += 1;
+            }
+        }
+        votes.into_iter().min_by_key(|&(_, count)| Reverse(count)).map(|(name, _)| name.clone())
+    }
+
+    /// The group waits as long as its most patient member.
+    pub fn rebalance_timeout(&self) -> Duration {
+        self.iter().map(|member| member.rebalance_timeout).max().unwrap_or_default()
+    }
+}

@@ -1,0 +1,103 @@
+//! Staying in a group and dropping out of it: heartbeats, the right to commit, leaving and timeouts.
+
+use std::sync::Arc;
+
+use super::members::Member;
+use super::{Group, Identity, Leaver, Phase};
+use crate::coordinator::Step;
+use crate::effects::Cause;
+use crate::error::Error;
+
+impl Group {
+    pub fn heartbeat(&mut self, who: Identity<'_>, step: &mut Step<'_>) -> Result<(), Error> {
+        let id = self.current_member(who)?;
+        self.renew_session(&id, step);
+        // A heartbeat is the only way to tell a classic member, so looking sooner would gain nothing.
+        if matches!(self.phase, Phase::Stable)
+            && let Some(topic) = self.changed_topic(step)
+        {
+            self.open_window(Cause::TopicChanged(topic), step);
+        }
+        if matches!(self.phase, Phase::Joining(_)) { Err(Error::RebalanceInProgress) } else { Ok(()) }
+    }
+
+    /// Decides whether `who` may commit offsets. A member's commit also counts as a heartbeat.
+    pub fn admit_commit(&mut self, who: Identity<'_>, step: &Step<'_>) -> Result<(), Error> {
+        if who.generation < 0 && matches!(self.phase, Phase::Empty) {
+            return Ok(());
+        }
+        let id = self.current_member(who)?;
+        // While joining, members still own their partitions and commit before they give them up.
+        // While syncing, they have the new generation but do not know what they own in it.
+        if matches!(self.phase, Phase::Syncing) {
+            return Err(Error::RebalanceInProgress);
+        }
+        self.renew_session(&id, step);
+        Ok(())
+    }
+
+    pub fn leave(&mut self, leavers: &[Leaver<'_>], step: &mut Step<'_>) -> Vec<Result<(), Error>> {
+        let outcomes = leavers.iter().map(|leaver| {
+            let member = match (leaver.member_id, leaver.instance_id) {
+                ("", Some(instance)) => self.members.by_instance(instance).ok_or(Error::UnknownMember)?,
+                (id, _) if self.invited.clear(id) => return Ok(()),
+                (id, instance) => self.members.identify(id, instance)?,
+            };
+            self.expel(member.id.clone(), Cause::Left, step);
+            Ok(())
+        });
+        let outcomes = outcomes.collect();
+        self.close_window_if_due(step);
+        outcomes
+    }
+
+    /// Acts on every deadline that has passed.
+    pub fn expire(&mut self, step: &mut Step<'_>) {
+        let now = step.cx.now.instant;
+        while self.invited.pop_due(now).is_some() {}
+        while let Some(id) = self.sessions.pop_due(now) {
+            self.expel(id, Cause::SessionExpired, step);
+        }
+        if self.sync_deadline.take_if(|deadline| *deadline <= now).is_some() {
+            let silent = self.members.iter().filter(|member| member.owes_sync);
+            for id in silent.map(|member| member.id.clone()).collect::<Vec<_>>() {
+                self.expel(id, Cause::NeverSynced, step);
+            }
+        }
+        self.close_window_if_due(step);
+    }
+
+    /// The id of `who`, if that is a member in the current generation.
+    pub(super) fn current_member(&self, who: Identity<'_>) -> Result<Arc<str>, Error> {
+        let member = self.members.identify(who.member_id, who.instance_id)?;
+        if who.generation == self.generation { Ok(member.id.clone()) } else { Err(Error::IllegalGeneration) }
+    }
+
+    pub(super) fn renew_session(&mut self, id: &Arc<str>, step: &Step<'_>) {
+        let awaits_join = matches!(&self.phase, Phase::Joining(window) if window.waiters.contains_key(id));
+        if let Some(member) = self.members.get(id)
+            && member.awaits_sync.is_none()
+            && !awaits_join
+        {
+            self.sessions.set(id, step.cx.now.instant + member.session_timeout);
+        }
+    }
+
+    fn expel(&mut self, id: Arc<str>, cause: fn(Arc<str>) -> Cause, step: &mut Step<'_>) {
+        self.remove(&id, Error::UnknownMember, step);
+        self.open_window(cause(id), step);
+    }
+
+    /// Takes a member out, and refuses whatever it waits for with `error`.
+    pub(super) fn remove(&mut self, id: &str, error: Error, step: &mut Step<'_>) -> Option<Member> {
+        let member = self.members.remove(id)?;
+        self.sessions.clear(id);
+        self.leader.take_if(|leader| **leader == *id);
+        let join =
+            if let Phase::Joining(window) = &mut self.phase { window.waiters.remove(id) } else { None };
+        for waiter in join.into_iter().chain(member.awaits_sync) {
+            step.refuse(waiter, error);
+        }
+        Some(member)
+    }
+}

@@ -1,0 +1,121 @@
+//! Kafka's primitive encodings, as far as group records and subscriptions use them.
+
+use bytes::{BufMut, BytesMut};
+
+/// The longest string that Kafka's formats can hold.
+pub(crate) const MAX_STRING_BYTES: usize = i16::MAX as usize;
+
+/// Bytes that are not what their format prescribes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed group record")]
+pub struct Malformed;
+
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..len).ok_or(Malformed)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        self.take(N)?.try_into().map_err(|_| Malformed)
+    }
+
+    pub fn i16(&mut self) -> Result<i16, Malformed> {
+        self.array().map(i16::from_be_bytes)
+    }
+
+    pub fn i32(&mut self) -> Result<i32, Malformed> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32, Malformed> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn i64(&mut self) -> Result<i64, Malformed> {
+        self.array().map(i64::from_be_bytes)
+    }
+
+    fn varint(&mut self) -> Result<usize, Malformed> {
+        let mut value = 0;
+        for shift in (0..35).step_by(7) {
+            let [byte] = self.array()?;
+            value |= usize::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(Malformed)
+    }
+
+    pub fn string(&mut self) -> Result<&'a str, Malformed> {
+        let len = usize::try_from(self.i16()?).map_err(|_| Malformed)?;
+        text(self.take(len)?)
+    }
+
+    pub fn compact_len(&mut self) -> Result<usize, Malformed> {
+        self.varint()?.checked_sub(1).ok_or(Malformed)
+    }
+
+    pub fn compact_bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let len = self.compact_len()?;
+        self.take(len)
+    }
+
+    pub fn compact_string(&mut self) -> Result<&'a str, Malformed> {
+        text(self.compact_bytes()?)
+    }
+
+    pub fn compact_nullable_string(&mut self) -> Result<Option<&'a str>, Malformed> {
+        self.varint()?.checked_sub(1).map(|len| text(self.take(len)?)).transpose()
+    }
+
+    /// Reads past a struct's tagged fields, and returns the one with the tag `wanted`.
+    pub fn tagged_field(&mut self, wanted: usize) -> Result<Option<Reader<'a>>, Malformed> {
+        let mut found = None;
+        for _ in 0..self.varint()? {
+            let (tag, len) = (self.varint()?, self.varint()?);
+            let field = self.take(len)?;
+            if tag == wanted {
+                found = Some(Reader(field));
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Malformed> {
+    str::from_utf8(bytes).map_err(|_| Malformed)
+}
+
+pub(crate) fn put_varint(out: &mut BytesMut, mut value: usize) {
+    while value >= 0x80 {
+        out.put_u8(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.put_u8(value as u8);
+}
+
+pub(crate) fn put_string(out: &mut BytesMut, string: &str) {
+    out.put_i16(i16::try_from(string.len()).expect("names are checked on arrival"));
+    out.put_slice(string.as_bytes());
+}
+
+pub(crate) fn put_compact(out: &mut BytesMut, bytes: &[u8]) {
+    put_varint(out, bytes.len() + 1);
+    out.put_slice(bytes);
+}
+
+pub(crate) fn put_compact_nullable(out: &mut BytesMut, string: Option<&str>) {
+    match string {
+        Some(string) => put_compact(out, string.as_bytes()),
+        None => put_varint(out, 0),
+    }
+}
+
+pub(crate) fn put_tagged_field(out: &mut BytesMut, tag: usize, field: &[u8]) {
+    put_varint(out, tag);
+    put_varint(out, field.len());
+    out.put_slice(field);
+}
