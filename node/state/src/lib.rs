@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod metadata;
+pub mod partition;
 mod topic;
 
 pub use config::{AsyncFlush, IoBackend, Settings, TopicConfig};

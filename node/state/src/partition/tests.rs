@@ -1,0 +1,131 @@
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use loglane_records::{BatchBuilder, ProducerEpoch};
+
+use super::*;
+
+const ID: PartitionId = PartitionId { topic: TopicSerial(1), index: 0 };
+
+/// One partition on a leader whose proposals commit when the test says so.
+struct Log {
+    partitions: Partitions,
+    pending: Pending,
+    proposed: VecDeque<BytesMut>,
+    epoch: LeaderEpoch,
+}
+
+impl Log {
+    fn new() -> Self {
+        let mut partitions = Partitions::default();
+        partitions.create(ID);
+        Self { partitions, pending: Pending::default(), proposed: VecDeque::new(), epoch: LeaderEpoch(1) }
+    }
+
+    /// Gives the base offset, and whether the batch was a duplicate.
+    fn produce(&mut self, epoch: i16, sequence: i32, records: usize) -> Result<(i64, bool), SequenceError> {
+        let mut builder = BatchBuilder::new();
+        builder.producer(ProducerId(7), ProducerEpoch(epoch), sequence);
+        for _ in 0..records {
+            builder.push(1000, None, Some(b"v"));
+        }
+        let batch = builder.finish();
+        let admission = self.pending.admit(ID, self.partitions.get(ID).unwrap(), &batch)?;
+        if !admission.is_duplicate {
+            let mut bytes = BytesMut::new();
+            batch.write_to(&mut bytes, admission.base, self.epoch);
+            self.proposed.push_back(bytes);
+        }
+        Ok((admission.base.0, admission.is_duplicate))
+    }
+
+    fn commit(&mut self, batches: usize) {
+        for bytes in self.proposed.drain(..batches) {
+            let batch = Batch::parse(&bytes).unwrap();
+            self.partitions.append(ID, batch);
+            self.pending.applied(ID, batch);
+        }
+    }
+
+    /// A replica that has only the checkpoint takes over.
+    fn fail_over(&mut self, epoch: i32) {
+        let partitions = Partitions::from_rows(&self.partitions.rows()).unwrap();
+        *self = Self { partitions, epoch: LeaderEpoch(epoch), ..Self::new() };
+    }
+}
+
+#[test]
+fn a_retry_of_the_last_five_batches_gets_its_first_offset_in_flight_and_after_failover() {
+    let mut log = Log::new();
+    for n in 0..6 {
+        assert_eq!(log.produce(0, 2 * n, 2), Ok((2 * i64::from(n), false)));
+    }
+    let retries = |log: &mut Log| {
+        assert_eq!(log.produce(0, 0, 2), Err(SequenceError::OutOfOrder { got: 0, expected: 12 }));
+        for n in 1..6 {
+            assert_eq!(log.produce(0, 2 * n, 2), Ok((2 * i64::from(n), true)));
+        }
+    };
+    retries(&mut log);
+    log.commit(3);
+    retries(&mut log);
+    log.commit(3);
+    assert!(!log.pending.knows(ID, ProducerId(7)), "nothing is kept once it is applied");
+    log.fail_over(2);
+    retries(&mut log);
+}
+
+#[test]
+fn a_batch_that_was_lost_with_its_leader_is_no_duplicate() {
+    let mut log = Log::new();
+    log.produce(0, 0, 1).unwrap();
+    log.commit(1);
+    log.produce(0, 1, 1).unwrap();
+    log.fail_over(2);
+    assert_eq!(log.produce(0, 2, 1), Err(SequenceError::OutOfOrder { got: 2, expected: 1 }));
+    assert_eq!(log.produce(0, 1, 1), Ok((1, false)));
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old() {
+    let mut log = Log::new();
+    assert_eq!(log.produce(3, 40, 1), Ok((0, false)), "an unknown producer starts anywhere");
+    assert_eq!(log.produce(4, 41, 1), Err(SequenceError::OutOfOrder { got: 41, expected: 0 }));
+    assert_eq!(log.produce(4, 0, 1), Ok((1, false)));
+    let stale = SequenceError::StaleEpoch { got: ProducerEpoch(3), current: ProducerEpoch(4) };
+    assert_eq!(log.produce(3, 41, 1), Err(stale));
+}
+
+#[test]
+fn sequences_wrap_to_zero() {
+    let mut log = Log::new();
+    log.produce(0, i32::MAX - 1, 3).unwrap();
+    assert_eq!(log.produce(0, 1, 1), Ok((3, false)));
+}
+
+#[test]
+fn an_epoch_ends_where_the_next_written_one_starts() {
+    let mut log = Log::new();
+    for (epoch, sequence) in [(2, 0), (5, 10)] {
+        log.fail_over(epoch);
+        log.produce(0, sequence, 10).unwrap();
+        log.commit(1);
+    }
+    let partition = log.partitions.get(ID).unwrap();
+    let end = |asked| partition.end_of_epoch(LeaderEpoch(asked), LeaderEpoch(7)).map(|(e, o)| (e.0, o.0));
+    let expected = [None, Some((1, 0)), Some((2, 10)), Some((2, 10)), Some((5, 20)), Some((7, 20)), None];
+    assert_eq!([-1, 1, 2, 4, 6, 7, 8].map(end), expected);
+    let epoch_at = |offset| partition.epoch_at(Offset(offset)).map(|epoch| epoch.0);
+    assert_eq!([0, 9, 10, 19, 20].map(epoch_at), [Some(2), Some(2), Some(5), Some(5), None]);
+}
+
+#[test]
+fn a_checkpoint_gets_each_change_once() {
+    let mut log = Log::new();
+    log.produce(0, 0, 1).unwrap();
+    log.commit(1);
+    assert!(matches!(log.partitions.changed_rows()[..], [(_, Some(_))]));
+    assert!(log.partitions.changed_rows().is_empty());
+    assert_eq!(log.partitions.delete_topic(ID.topic), [ID]);
+    assert!(matches!(log.partitions.changed_rows()[..], [(_, None)]));
+}
