@@ -5,6 +5,8 @@
 
 mod definition;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 pub use definition::{ConfigError, Described, Source, Synonym, ValueType, excerpt, nearest};

@@ -90,6 +90,11 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Checks one setting by itself.
+    pub fn check(name: &str, value: &str) -> Result<(), ConfigError> {
+        check_all(table(), [(name, value)]).map(drop)
+    }
+
     /// Every setting with its value in effect in a cluster of `nodes` nodes, by name.
     pub fn describe(&self, nodes: usize) -> Vec<Described> {
         let describe = |row: Definition| {

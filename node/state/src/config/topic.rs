@@ -40,7 +40,7 @@ pub(super) const TABLE: &[Definition] = &[
         "Whether records keep the producer's timestamp or get the broker's.")
         .synonym("log.message.timestamp.type"),
     Definition::new("min.insync.replicas", Int(1, i32::MAX), "1",
-        "acks=all writes are refused with fewer replicas in sync. A majority is always needed as well.")
+        "Every write waits for a synced majority, which this may not exceed. Above the factor, acks=all is refused.")
         .synonym("min.insync.replicas"),
 
     // Honoured at the values that say what Loglane does, and refused at others.

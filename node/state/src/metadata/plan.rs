@@ -1,6 +1,7 @@
 //! The rules that a request must meet, which are Kafka's, and the change that it then makes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use loglane_records::TopicId;
 use uuid::Uuid;
@@ -9,7 +10,7 @@ use super::RefusalKind::*;
 use super::format::{self, Change, LaneRecord, TopicRecord};
 use super::placement::{Placement, Roster};
 use super::{Action, Metadata, NewPartitions, NewTopic, Outcome, Refusal, Request, TopicRef, metric_name};
-use crate::config::{Overrides, Settings, excerpt};
+use crate::config::{Overrides, Settings, TopicConfig, excerpt};
 use crate::topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};
 
 /// Names that Kafka gives a meaning. A user's topic must not take one.
@@ -39,10 +40,7 @@ impl Metadata {
     pub(super) fn plan(&self, id: Uuid, request: &Request, roster: &Roster) -> Result<Plan, Refusal> {
         match request.action.as_ref().ok_or_else(|| InvalidRequest.because("an unknown kind of request"))? {
             Action::Register(node) => {
-                let known = self.node(node.id());
-                // A delayed request of an earlier incarnation must not replace a later one's.
-                let is_news =
-                    known.is_none_or(|old| old != node && old.member.incarnation <= node.member.incarnation);
+                let is_news = self.node(node.id()) != Some(node);
                 Ok(Plan { change: is_news.then(|| Change::Node(node.clone())), ..Plan::default() })
             }
             Action::CreateTopic(new) => self.plan_topic(id, new, roster),
@@ -93,7 +91,9 @@ impl Metadata {
             configs: overrides.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             version: 0,
         };
-        Ok(self.put(record, placement.finish()))
+        let plan = self.put(record, placement.finish());
+        check_min_in_sync(&TopicConfig::new(&overrides, &self.settings), plan.outcome.replication_factor)?;
+        Ok(plan)
     }
 
     fn plan_offsets_topic(&self, id: Uuid, roster: &Roster) -> Result<Plan, Refusal> {
@@ -103,7 +103,7 @@ impl Metadata {
         let factor = factor_or_default(self.settings.offsets_topic_replication_factor, roster);
         let mut placement = Placement::new(self, roster);
         // The broker's defaults for users' topics must not loosen or block commits.
-        let configs = [("cleanup.policy", "compact"), ("flush.messages", "1")];
+        let configs = [("cleanup.policy", "compact"), ("flush.messages", "1"), ("min.insync.replicas", "1")];
         let record = TopicRecord {
             serial: OFFSETS_SERIAL.0,
             name: OFFSETS_TOPIC.into(),
@@ -168,8 +168,7 @@ impl Metadata {
     }
 
     fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
-        Topic::check_name(name)
-            .map_err(|why| InvalidTopic.because(format!("{} cannot name a topic: {why}", excerpt(name))))?;
+        check_name(name)?;
         if self.by_name.contains_key(name) {
             // Tools match this text.
             return Err(TopicExists.because(format!("Topic '{name}' already exists.")));
@@ -199,20 +198,44 @@ impl Metadata {
         )))
     }
 
+    /// The topic, or why there is none.
+    pub fn find(&self, topic: &TopicRef) -> Result<&Arc<Topic>, Refusal> {
+        let Some(name) = topic.as_name() else {
+            let found = format::uuid(&topic.id).ok().and_then(|id| self.topic_by_id(TopicId(id)));
+            return found.ok_or_else(|| UnknownTopicId.because("no topic has that id"));
+        };
+        check_name(name)?;
+        self.topic(name).ok_or_else(|| UnknownTopic.because(format!("no topic is named {name}")))
+    }
+
     fn users_topic(&self, topic: &TopicRef) -> Result<&Topic, Refusal> {
-        let topic = match &topic.name {
-            Some(name) => self
-                .topic(name)
-                .ok_or_else(|| UnknownTopic.because(format!("no topic is named {}", excerpt(name)))),
-            None => (format::uuid(&topic.id).ok())
-                .and_then(|id| self.topic_by_id(TopicId(id)))
-                .ok_or_else(|| UnknownTopicId.because("no topic has that id")),
-        }?;
+        // Here Kafka calls a name that no topic can have unknown, not invalid.
+        let topic = self.find(topic).map_err(|refusal| match refusal.kind() {
+            InvalidTopic => UnknownTopic.because(refusal),
+            _ => refusal,
+        })?;
         if topic.internal {
             return Err(InvalidRequest.because(format!("topic {} belongs to the cluster itself", topic.name)));
         }
         Ok(topic)
     }
+}
+
+fn check_name(name: &str) -> Result<(), Refusal> {
+    Topic::check_name(name)
+        .map_err(|why| InvalidTopic.because(format!("{} cannot name a topic: {why}", excerpt(name))))
+}
+
+/// Above the factor it is honoured as in Kafka, by refusing every `acks=all` write.
+fn check_min_in_sync(config: &TopicConfig, factor: i32) -> Result<(), Refusal> {
+    let (wanted, majority) = (config.min_insync_replicas, factor as usize / 2 + 1);
+    if wanted <= majority || wanted > factor as usize {
+        return Ok(());
+    }
+    Err(InvalidConfig.because(format!(
+        "min.insync.replicas cannot be {wanted}: Loglane acknowledges a write once a majority, {majority} of \
+         {factor} replicas, has synced it"
+    )))
 }
 
 fn factor_or_default(setting: Option<i16>, roster: &Roster) -> i32 {

@@ -118,6 +118,10 @@ impl TopicRef {
     pub fn by_id(id: TopicId) -> Self {
         Self { name: None, id: id.0.as_bytes().to_vec() }
     }
+
+    pub fn as_name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
 }
 
 /// What a request did. Fields that do not concern it are empty.
