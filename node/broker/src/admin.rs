@@ -1,0 +1,116 @@
+//! Creating, growing, deleting and describing topics. Any node takes these requests.
+//!
+//! A change returns once every live node knows of it and the topic's lanes have applied it.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use loglane_records::TopicId;
+use loglane_state::config::Described;
+use loglane_state::metadata::{Action, NewPartitions, NewTopic, Outcome, RefusalKind, Request, TopicRef};
+use loglane_state::{OFFSETS_TOPIC, Topic};
+use tokio::time::Instant;
+
+use crate::{Broker, Error};
+
+/// For a caller that gives no timeout. librdkafka sends 0 for "do not wait", and still expects success.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const OFFSETS_TOPIC_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A topic that was created, or would have been.
+#[derive(Clone, Debug)]
+pub struct Created {
+    pub id: TopicId,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub configs: Vec<Described>,
+}
+
+impl Broker {
+    pub async fn create_topics(
+        &self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+        timeout: Duration,
+    ) -> Vec<Result<Created, Error>> {
+        let actions = topics.iter().map(|topic| (&topic.name, Action::CreateTopic(topic.clone())));
+        let outcomes = self.administer(actions.collect(), validate_only, timeout).await;
+        let created = |(topic, outcome): (&NewTopic, Result<Outcome, Error>)| {
+            let outcome = outcome?;
+            Ok(Created {
+                id: outcome.topic_id(),
+                partitions: outcome.partitions,
+                replication_factor: outcome.replication_factor as i16,
+                configs: topic.overrides().map_err(Error::Refused)?.describe(&self.settings),
+            })
+        };
+        topics.iter().zip(outcomes).map(created).collect()
+    }
+
+    pub async fn create_partitions(
+        &self,
+        topics: Vec<NewPartitions>,
+        validate_only: bool,
+        timeout: Duration,
+    ) -> Vec<Result<(), Error>> {
+        let actions = topics.into_iter().map(|new| (new.topic.clone(), Action::CreatePartitions(new)));
+        let outcomes = self.administer(actions.collect(), validate_only, timeout).await;
+        outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
+    }
+
+    pub async fn delete_topics(
+        &self,
+        topics: Vec<TopicRef>,
+        timeout: Duration,
+    ) -> Vec<Result<Outcome, Error>> {
+        let actions = topics.into_iter().map(|topic| (topic.clone(), Action::DeleteTopic(topic)));
+        self.administer(actions.collect(), false, timeout).await
+    }
+
+    pub async fn describe_topic_configs(&self, name: &str) -> Result<Vec<Described>, Error> {
+        self.caught_up().await;
+        let topic = self.metadata().find(&TopicRef::by_name(name)).cloned().map_err(Error::Refused)?;
+        Ok(topic.overrides.describe(&self.settings))
+    }
+
+    /// This node's settings.
+    pub fn describe_settings(&self) -> Vec<Described> {
+        self.settings.describe(self.metadata().nodes().len().max(self.host.founders().len()))
+    }
+
+    /// `__consumer_offsets`, which is created on first use.
+    pub(crate) async fn offsets_topic(&self) -> Result<Arc<Topic>, Error> {
+        if let Some(topic) = self.topic(OFFSETS_TOPIC) {
+            return Ok(topic);
+        }
+        let request = Request::new(Action::EnsureOffsetsTopic(()));
+        self.submit(vec![request], Instant::now() + OFFSETS_TOPIC_PATIENCE).await.remove(0)?;
+        self.topic(OFFSETS_TOPIC).ok_or(Error::TimedOut)
+    }
+
+    /// Carries out each action, except that a topic named twice is refused both times, as in Kafka.
+    async fn administer<K: Hash + Eq>(
+        &self,
+        actions: Vec<(K, Action)>,
+        validate_only: bool,
+        timeout: Duration,
+    ) -> Vec<Result<Outcome, Error>> {
+        let deadline = Instant::now() + if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout };
+        let mut mentions = HashMap::<_, usize>::new();
+        actions.iter().for_each(|(topic, _)| *mentions.entry(topic).or_default() += 1);
+        let is_single: Vec<_> = actions.iter().map(|(topic, _)| mentions[topic] == 1).collect();
+
+        let singles = actions.into_iter().zip(&is_single).filter(|(_, single)| **single);
+        let requests =
+            singles.map(|((_, action), _)| Request { validate_only, ..Request::new(action) }).collect();
+        let mut outcomes = self.submit(requests, deadline).await.into_iter();
+        let twice =
+            || Err(Error::Refused(RefusalKind::InvalidRequest.because("the request names the topic twice")));
+        is_single
+            .into_iter()
+            .map(|single| single.then(|| outcomes.next()).flatten().unwrap_or_else(twice))
+            .collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! How a request reaches the control lane's leader from any node, and how its effect is awaited everywhere.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
+use loglane_lanes::Service;
+use loglane_records::{LaneId, NodeId};
+use loglane_state::metadata::{Action, Outcome, Refusal, Request};
+use prost::{Message, Oneof};
+use tokio::time::Instant;
+
+use super::member;
+use crate::{Broker, Error};
+
+/// Goes up when an older node would misread a call.
+const FORMAT: u32 = 1;
+/// Requests in one call, so that deciding them does not hold up the leader's heartbeats.
+const REQUESTS_PER_CALL: usize = 128;
+/// A leader can refuse and yet stay leader, for instance while it renews its lease.
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A change is committed before it settles, so a node that is slow to learn of it only delays the answer.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Message)]
+struct Call {
+    #[prost(uint32, tag = "1")]
+    format: u32,
+    #[prost(oneof = "Ask", tags = "2, 3")]
+    ask: Option<Ask>,
+}
+
+#[derive(Oneof)]
+enum Ask {
+    /// Of the leader.
+    #[prost(message, tag = "2")]
+    Decide(Decide),
+    /// Of any node.
+    #[prost(message, tag = "3")]
+    Settle(Settle),
+}
+
+#[derive(Message)]
+struct Decide {
+    #[prost(message, repeated, tag = "1")]
+    requests: Vec<Request>,
+}
+
+/// Asks for a reply once the node has this version, and these lanes are usable as far as it can tell.
+#[derive(Message)]
+struct Settle {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(uint32, repeated, tag = "2")]
+    lanes: Vec<u32>,
+}
+
+/// The reply to `Decide`. Without an answer to each request it means: ask the leader again.
+#[derive(Message)]
+struct Decided {
+    #[prost(message, repeated, tag = "1")]
+    answers: Vec<Answer>,
+    /// A metadata version that explains every answer, the refusals too.
+    #[prost(uint64, tag = "2")]
+    version: u64,
+}
+
+#[derive(Message)]
+struct Answer {
+    #[prost(message, optional, tag = "1")]
+    outcome: Option<Outcome>,
+    #[prost(message, optional, tag = "2")]
+    refusal: Option<Refusal>,
+}
+
+impl From<Result<Outcome, Refusal>> for Answer {
+    fn from(answer: Result<Outcome, Refusal>) -> Self {
+        match answer {
+            Ok(outcome) => Self { outcome: Some(outcome), refusal: None },
+            Err(refusal) => Self { outcome: None, refusal: Some(refusal) },
+        }
+    }
+}
+
+impl Call {
+    fn encoded(ask: Ask) -> Bytes {
+        Self { format: FORMAT, ask: Some(ask) }.encode_to_vec().into()
+    }
+}
+
+/// The asking side.
+impl Broker {
+    /// Carries requests out in order, and waits until their topics are usable through every live node.
+    /// One that timed out may still take effect.
+    pub(crate) async fn submit(
+        &self,
+        requests: Vec<Request>,
+        deadline: Instant,
+    ) -> Vec<Result<Outcome, Error>> {
+        if requests.is_empty() {
+            return Vec::new();
+        }
+        self.caught_up().await;
+        let mut results = Vec::with_capacity(requests.len());
+        let mut settle = Settle::default();
+        for chunk in requests.chunks(REQUESTS_PER_CALL) {
+            let Some(decided) = self.within(deadline, self.ask_leader(chunk)).await else { break };
+            settle.version = decided.version;
+            for (request, Answer { outcome, refusal }) in chunk.iter().zip(decided.answers) {
+                let outcome = outcome.ok_or_else(|| Error::Refused(refusal.unwrap_or_default()));
+                if let (Ok(outcome), false) = (&outcome, request.validate_only) {
+                    settle.lanes.extend(&outcome.lanes);
+                }
+                results.push(outcome);
+            }
+        }
+        results.resize_with(requests.len(), || Err(Error::TimedOut));
+        self.within(deadline.min(Instant::now() + SETTLE_PATIENCE), self.settle_everywhere(settle)).await;
+        results
+    }
+
+    /// Carries out one of this node's own actions, however long the cluster is without a leader.
+    pub(super) async fn insist(&self, action: Action) -> Outcome {
+        let requests = [Request::new(action)];
+        loop {
+            match self.ask_leader(&requests).await.answers.remove(0) {
+                Answer { outcome: Some(outcome), .. } => return outcome,
+                Answer { refusal, .. } => tracing::error!(?refusal, "the control lane refused this node"),
+            }
+            tokio::time::sleep(SETTLE_PATIENCE).await;
+        }
+    }
+
+    /// Asks until a leader has answered. The requests' ids make asking again harmless.
+    async fn ask_leader(&self, requests: &[Request]) -> Decided {
+        let call = Call::encoded(Ask::Decide(Decide { requests: requests.to_vec() }));
+        let leadership = || self.host.leadership(LaneId::CONTROL).map(|lane| (lane.leader, lane.term));
+        loop {
+            let known = leadership();
+            let attempt = async {
+                let Some((leader, _)) = known else { return std::future::pending().await };
+                let reply = self.host.call(leader, call.clone()).await.ok();
+                let decided = reply.and_then(|reply| Decided::decode(reply).ok());
+                let decided = decided.filter(|decided| decided.answers.len() == requests.len());
+                if decided.is_none() {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                decided
+            };
+            tokio::select! {
+                biased;
+                decided = attempt => if let Some(decided) = decided { return decided },
+                () = self.until(|| leadership() != known) => {}
+            }
+        }
+    }
+
+    async fn settle_everywhere(&self, mut settle: Settle) {
+        settle.lanes.sort_unstable();
+        settle.lanes.dedup();
+        let call = Call::encoded(Ask::Settle(settle));
+        let settle_on = async |node: NodeId| {
+            tokio::select! {
+                _ = self.host.call(node, call.clone()) => {}
+                () = self.until(|| !self.host.is_alive(node)) => {}
+            }
+        };
+        join_all(self.cluster().nodes.into_iter().map(|node| settle_on(node.id()))).await;
+    }
+}
+
+/// The answering side.
+impl Broker {
+    async fn answer(&self, call: Bytes) -> Option<Bytes> {
+        match Call::decode(call).ok().filter(|call| call.format == FORMAT)?.ask? {
+            Ask::Decide(decide) => Some(self.decide(&decide.requests).await?.encode_to_vec().into()),
+            Ask::Settle(Settle { version, lanes }) => {
+                let settled = || {
+                    let known = self.metadata().version() >= version;
+                    known && lanes.iter().all(|lane| self.has_settled(LaneId(*lane), version))
+                };
+                self.until_or(Instant::now() + SETTLE_PATIENCE, settled).await;
+                None
+            }
+        }
+    }
+
+    /// `None` if this node does not lead, or stopped leading before its answers were committed.
+    async fn decide(&self, requests: &[Request]) -> Option<Decided> {
+        let founders: Vec<_> = self.host.founders().into_iter().map(member).collect();
+        self.control.lane.ready().await;
+        let ((answers, version), ticket) = {
+            let mut leader = self.control.lane.lead().ok()?;
+            let (machine, draft) = leader.split();
+            (machine.decide(requests, &founders, |node| self.host.is_alive(node), draft), leader.ticket())
+        };
+        // A refusal waits too: "already exists" may rest on a draft that never commits.
+        ticket.committed().await.ok()?;
+        Some(Decided { answers: answers.into_iter().map(Answer::from).collect(), version })
+    }
+}
+
+/// Weak, because the broker owns the host that keeps the service.
+struct Answering(Weak<Broker>);
+
+pub(super) fn service(broker: &Arc<Broker>) -> Arc<dyn Service> {
+    Arc::new(Answering(Arc::downgrade(broker)))
+}
+
+impl Service for Answering {
+    fn call(self: Arc<Self>, request: Bytes) -> BoxFuture<'static, Bytes> {
+        Box::pin(async move {
+            let Some(broker) = self.0.upgrade() else { return Bytes::new() };
+            broker.answer(request).await.unwrap_or_default()
+        })
+    }
+}

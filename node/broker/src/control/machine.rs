@@ -1,0 +1,84 @@
+//! The control lane's state machine.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use loglane_lanes::{Applied, BadRow, Machine};
+use loglane_records::NodeId;
+use loglane_state::Metadata;
+use loglane_state::metadata::{Member, Outcome, Refusal, Request, Roster};
+use loglane_store::{Row, RowChange};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+pub(super) struct ControlMachine {
+    published: Arc<Published>,
+    /// The leader's: the applied metadata plus all that it has drafted in this run. Made on first use.
+    working: Option<Metadata>,
+}
+
+/// The applied metadata, which requests read without the lane's lock.
+pub(super) struct Published {
+    pub metadata: RwLock<Metadata>,
+    pub version: watch::Sender<u64>,
+}
+
+impl Published {
+    pub fn new(metadata: Metadata) -> Self {
+        Self { version: watch::Sender::new(metadata.version()), metadata: RwLock::new(metadata) }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Metadata) -> T) -> T {
+        let mut metadata = self.metadata.write();
+        let result = change(&mut metadata);
+        let version = metadata.version();
+        drop(metadata);
+        self.version.send_replace(version);
+        result
+    }
+}
+
+impl ControlMachine {
+    pub fn new(published: Arc<Published>) -> Self {
+        Self { published, working: None }
+    }
+
+    /// Decides requests in turn, each on what the earlier ones left. Also gives the version after them.
+    pub fn decide(
+        &mut self,
+        requests: &[Request],
+        founders: &[Member],
+        is_alive: impl Fn(NodeId) -> bool,
+        draft: &mut BytesMut,
+    ) -> (Vec<Result<Outcome, Refusal>>, u64) {
+        let working = self.working.get_or_insert_with(|| self.published.metadata.read().clone());
+        let roster = Roster::new(working, founders, is_alive);
+        let answers = requests.iter().map(|request| working.decide(request, &roster, draft)).collect();
+        (answers, working.version())
+    }
+}
+
+impl Machine for ControlMachine {
+    fn apply(&mut self, body: &Bytes, at: Applied) {
+        if let Err(error) = self.published.change(|metadata| metadata.apply(body)) {
+            panic!("entry {} of the control lane needs a newer version of Loglane: {error}", at.index);
+        }
+    }
+
+    fn follow(&mut self) {
+        self.working = None;
+    }
+
+    fn changed_rows(&mut self) -> Vec<RowChange> {
+        self.published.metadata.write().changed_rows()
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        self.published.metadata.read().rows()
+    }
+
+    fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow> {
+        self.working = None;
+        self.published.change(|metadata| metadata.restore(rows)).map_err(BadRow::new)
+    }
+}
