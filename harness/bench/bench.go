@@ -1,0 +1,214 @@
+// Package bench measures Loglane and Apache Kafka with one client, by the method of docs/performance.md.
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"loglane/harness/cluster"
+	"loglane/harness/machine"
+	"loglane/harness/report"
+)
+
+// Options say what to measure and for how long.
+type Options struct {
+	Cluster cluster.Options
+	Systems []cluster.System
+	Rows    []string
+	// Output is the file that the results are saved in, after each row.
+	Output string
+
+	Windows int
+	Window  time.Duration
+	// WindowBytes ends a window early once it has written this much, before replication.
+	WindowBytes int64
+	// WarmUp is the longest that Kafka is warmed for one row.
+	WarmUp time.Duration
+	// Backlog scales the backlogs of catch-up, and the file that the disk is measured with.
+	Backlog float64
+
+	// These replace a row's own values unless they are zero.
+	RecordBytes, Partitions int
+	Codec                   string
+}
+
+// row is one line of work.
+type row struct {
+	// group is the name on the command line, where that covers several rows.
+	group, name string
+	// A row measures in one of two ways: on a cluster that it is given, or on clusters that it starts itself.
+	onCluster func(context.Context, *trial) error
+	alone     func(context.Context, *trial, cluster.Options) error
+	// fixed rows do not depend on the options that vary records.
+	fixed bool
+	// tuned rows are Kafka's only, and fill its second column.
+	tuned bool
+}
+
+var rows = []row{
+	{name: "wide", onCluster: wide.throughput},
+	{name: "small", onCluster: small.throughput},
+	{name: "standard", onCluster: standard.throughput},
+	{group: "latency", name: "latency-500", onCluster: latency(500)},
+	{group: "latency", name: "latency-5000", onCluster: latency(5000)},
+	{name: "commits", onCluster: commits, fixed: true},
+	{name: "bulk", onCluster: bulk.throughput},
+	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk},
+	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide},
+	{name: "failover", alone: failover, fixed: true},
+	{name: "failover", alone: tunedFailover, fixed: true, tuned: true},
+	{name: "footprint", alone: footprint, fixed: true},
+}
+
+// RowNames lists the names that Options.Rows may hold.
+func RowNames() (names []string) {
+	for _, row := range rows {
+		for _, name := range []string{row.group, row.name} {
+			if name != "" && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// run is one call of Run.
+type run struct {
+	Options
+	report report.Report
+	// diskRate is in bytes a second.
+	diskRate float64
+}
+
+// Run measures the rows on each system in turn. A row that fails is reported as such, and the rest go on.
+func Run(ctx context.Context, options Options) (*report.Report, error) {
+	r := &run{Options: options}
+	if err := r.measureDisk(); err != nil {
+		return &r.report, err
+	}
+	var errs []error
+	for _, system := range options.Systems {
+		errs = append(errs, r.measureSystem(ctx, system))
+	}
+	for _, result := range r.report.Results {
+		if result.Failure != "" {
+			errs = append(errs, fmt.Errorf("%s on %s: %s", result.Row, result.System, result.Failure))
+		}
+	}
+	return &r.report, errors.Join(errs...)
+}
+
+func (r *run) measureDisk() error {
+	dir, err := cluster.MakeRunDir(r.Cluster.Dir)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if r.diskRate, err = machine.DiskRate(dir, int64(r.Backlog*(2<<30))); err != nil {
+		return err
+	}
+	description := fmt.Sprintf("%s, `harness %s`: %s, a disk that writes %.0f MB/s",
+		time.Now().Format("2006-01-02 15:04"), strings.Join(os.Args[1:], " "), machine.Describe(), r.diskRate/1e6)
+	log.Print(description)
+	r.report.Runs = append(r.report.Runs, description)
+	return nil
+}
+
+func (r *run) measureSystem(ctx context.Context, system cluster.System) error {
+	options := r.Cluster
+	options.System = system
+	pending := slices.DeleteFunc(slices.Clone(rows), func(row row) bool {
+		asked := slices.Contains(r.Rows, row.name) || slices.Contains(r.Rows, row.group)
+		return !asked || row.tuned && system != cluster.Kafka
+	})
+	for len(pending) > 0 && ctx.Err() == nil {
+		trials, err := r.measureOnOneCluster(ctx, options, pending)
+		if last := trials[len(trials)-1]; err != nil && ctx.Err() == nil {
+			log.Printf("%s on %s FAILED: %v", last.Row, last.System, err)
+			r.report.Add(report.Result{Row: last.Row, System: last.System, Failure: err.Error()})
+			if err := r.report.Save(r.Output); err != nil {
+				return err
+			}
+		}
+		pending = pending[len(trials):]
+	}
+	return context.Cause(ctx)
+}
+
+// measureOnOneCluster measures the first row, and returns the trials that it began; an error is the last one's.
+// Kafka's cluster goes on to serve the next rows, as what its compilers have done shortens their warm-up.
+func (r *run) measureOnOneCluster(ctx context.Context, options cluster.Options, rows []row) ([]*trial, error) {
+	trials := []*trial{r.newTrial(rows[0], options.System)}
+	if rows[0].alone != nil {
+		if err := rows[0].alone(ctx, trials[0], options); err != nil {
+			return trials, err
+		}
+		return trials, trials[0].publish()
+	}
+	err := cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
+		for i := 0; ; i++ {
+			t := trials[i]
+			t.cluster = c
+			if err := rows[i].onCluster(ctx, t); err != nil {
+				return err
+			}
+			if err := t.publish(); err != nil {
+				return err
+			}
+			if c.System != cluster.Kafka || i+1 == len(rows) || rows[i+1].onCluster == nil {
+				return nil
+			}
+			trials = append(trials, r.newTrial(rows[i+1], c.System))
+		}
+	})
+	return trials, err
+}
+
+// trial is one row on one system.
+type trial struct {
+	*run
+	report.Result
+	cluster *cluster.Cluster
+}
+
+func (r *run) newTrial(row row, system cluster.System) *trial {
+	t := &trial{run: r, Result: report.Result{Row: row.name, System: report.Loglane}}
+	if row.tuned {
+		t.System = report.TunedKafka
+	} else if system == cluster.Kafka {
+		t.System = report.Kafka
+	}
+	if !row.fixed {
+		t.Row += r.variation()
+	}
+	log.Printf("%s on %s", t.Row, t.System)
+	return t
+}
+
+// variation names what the options change, so that a varied row is never compared with a plain one.
+func (o Options) variation() (text string) {
+	if o.RecordBytes != 0 {
+		text += fmt.Sprintf(", %d B", o.RecordBytes)
+	}
+	if o.Partitions != 0 {
+		text += fmt.Sprintf(", %d partitions", o.Partitions)
+	}
+	if o.Codec != "" {
+		text += ", " + o.Codec
+	}
+	return text
+}
+
+func (t *trial) publish() error {
+	for _, figure := range t.Figures {
+		log.Printf("  %s: %v", figure.Measure, &figure)
+	}
+	t.report.Add(t.Result)
+	return t.report.Save(t.Output)
+}

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"loglane/harness/wait"
+)
+
+// Node is one broker. It keeps its ports and data across restarts.
+type Node struct {
+	ID int32
+	// Address is that of the Kafka listener.
+	Address string
+	DataDir string
+	// Wrapper is put before the command at the next launch. It must leave the node as the harness's own child.
+	Wrapper []string
+
+	cluster          *Cluster
+	peer, grpc, http string
+	command          []string
+	ready            func(context.Context) error
+	process          *Process
+}
+
+func newNode(c *Cluster, id int32) (node *Node, err error) {
+	node = &Node{ID: id, cluster: c}
+	node.DataDir = filepath.Join(c.Dir, node.String())
+	for _, address := range []*string{&node.Address, &node.peer, &node.grpc, &node.http} {
+		if *address, err = freeAddress(); err != nil {
+			return nil, err
+		}
+	}
+	return node, nil
+}
+
+func (n *Node) String() string { return fmt.Sprintf("node-%d", n.ID) }
+
+// Pid returns the id of the node's latest process.
+func (n *Node) Pid() int { return n.process.Pid() }
+
+// Launch starts the node's process and does not wait for it to serve.
+func (n *Node) Launch() error {
+	command := slices.Concat(n.Wrapper, n.command)
+	process, err := n.cluster.Spawn(n.String(), exec.Command(command[0], command[1:]...))
+	if err == nil {
+		n.process = process
+	}
+	return err
+}
+
+// Terminate sends SIGTERM and waits for an orderly exit.
+func (n *Node) Terminate(ctx context.Context) error {
+	err := n.process.End(ctx, func() error { return n.process.cmd.Process.Signal(syscall.SIGTERM) })
+	// A JVM that has run its shutdown hooks still reports the signal in its status.
+	var exit *exec.ExitError
+	if n.cluster.System == Kafka && errors.As(err, &exit) && exit.ExitCode() == 128+int(syscall.SIGTERM) {
+		return nil
+	}
+	return err
+}
+
+// Start launches nodes together and waits until each is ready.
+func Start(ctx context.Context, nodes ...*Node) error {
+	for _, node := range nodes {
+		if err := node.Launch(); err != nil {
+			return err
+		}
+	}
+	for _, node := range nodes {
+		if err := wait.Until(ctx, node.String()+" to be ready", node.ready); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Kill sends SIGKILL to nodes at the same moment and waits until they are gone.
+func Kill(nodes ...*Node) {
+	launched := slices.DeleteFunc(slices.Clone(nodes), func(n *Node) bool { return n.process == nil })
+	for _, node := range launched {
+		node.process.sendKill()
+	}
+	for _, node := range launched {
+		<-node.process.exited
+	}
+}
+
+// Restart stops all nodes in the orderly way, starts them again, and waits for the topics to settle.
+func (c *Cluster) Restart(ctx context.Context, topics ...string) error {
+	errs := make([]error, len(c.Nodes))
+	var stopping sync.WaitGroup
+	for i, node := range c.Nodes {
+		stopping.Go(func() { errs[i] = node.Terminate(ctx) })
+	}
+	stopping.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	if err := Start(ctx, c.Nodes...); err != nil {
+		return err
+	}
+	return c.Settle(ctx, topics...)
+}
+
+// Log returns what the node has logged, across restarts.
+func (n *Node) Log() (string, error) {
+	text, err := os.ReadFile(n.cluster.logFile(n.String()))
+	return string(text), err
+}

@@ -1,0 +1,94 @@
+// Package machine reads what Linux knows of processor time and memory, and measures and empties the disk's caches.
+package machine
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// tick is the unit of times in /proc, on every architecture.
+const tick = 10 * time.Millisecond
+
+// Describe names the processor, the memory and the kernel.
+func Describe() string {
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	model := runtime.GOARCH
+	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(cpus); match != nil {
+		model = string(match[1])
+	}
+	memory, _ := kilobytes("/proc/meminfo", "MemTotal")
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s", runtime.NumCPU(), model, float64(memory)/(1<<30), bytes.TrimSpace(kernel))
+}
+
+// BusyTime returns the time that all cores have spent on anything, the kernel's own threads included.
+func BusyTime() (time.Duration, error) {
+	stat, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return 0, err
+	}
+	var user, nice, system, idle, iowait, irq, softirq time.Duration
+	_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &iowait, &irq, &softirq)
+	return (user + nice + system + irq + softirq) * tick, err
+}
+
+// OwnTime returns the processor time of this process.
+func OwnTime() (time.Duration, error) {
+	var usage syscall.Rusage
+	err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), err
+}
+
+// CompilerTime returns the processor time of a JVM's compiler threads.
+func CompilerTime(pid int) (time.Duration, error) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
+	var total time.Duration
+	for _, file := range threads {
+		// A thread that has just ended reads as empty.
+		stat, _ := os.ReadFile(file)
+		name, rest, _ := strings.Cut(string(stat), ") ")
+		if fields := strings.Fields(rest); strings.Contains(name, " CompilerThre") && len(fields) > 12 {
+			user, _ := strconv.Atoi(fields[11])
+			system, _ := strconv.Atoi(fields[12])
+			total += time.Duration(user+system) * tick
+		}
+	}
+	if total == 0 {
+		return 0, fmt.Errorf("process %d has no compiler thread that has run", pid)
+	}
+	return total, nil
+}
+
+// Memory returns the bytes that a process has resident.
+func Memory(pid int) (int64, error) { return kilobytes(fmt.Sprintf("/proc/%d/status", pid), "VmRSS") }
+
+// PeakMemory returns the most bytes that a process has had resident since it started or ResetPeakMemory.
+func PeakMemory(pid int) (int64, error) {
+	return kilobytes(fmt.Sprintf("/proc/%d/status", pid), "VmHWM")
+}
+
+// ResetPeakMemory lowers a process's peak to what it has resident now.
+func ResetPeakMemory(pid int) error {
+	return os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte("5"), 0)
+}
+
+func kilobytes(file, field string) (int64, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), field+":")
+	var count int64
+	if _, err := fmt.Sscan(rest, &count); err != nil {
+		return 0, fmt.Errorf("%s in %s: %w", field, file, err)
+	}
+	return count << 10, nil
+}

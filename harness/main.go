@@ -1,0 +1,160 @@
+// The harness starts Loglane or Apache Kafka on loopback, and tests or measures it with real clients.
+// docs/testing.md and docs/performance.md describe its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"loglane/harness/clients"
+	"loglane/harness/cluster"
+	"loglane/harness/scenario"
+)
+
+const usage = `usage: harness COMMAND [NAME...] [FLAG...]
+
+  cluster    start a cluster, print its bootstrap address and run until signalled
+  clients    real clients produce and consume while each node in turn is killed
+  crash      kill all nodes at once, restart them in turn, keep one away past the purge
+  overload   flood the cluster and check its memory
+  syscalls   check by counters and strace that io_uring and zero-copy fetch are in use
+  bench      measure Loglane and Apache Kafka
+  report     print saved benchmark results as one table
+
+harness COMMAND --help lists a command's names and flags.`
+
+var commands = map[string]func(context.Context, []string) error{
+	"cluster":             runCluster,
+	"clients":             runClients,
+	"crash":               runCrash,
+	"overload":            runOverload,
+	"syscalls":            runSyscalls,
+	"bench":               runBench,
+	"report":              runReport,
+	clients.WorkerCommand: clients.FranzWorker,
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
+		fmt.Fprintln(os.Stderr, usage)
+		os.Exit(2)
+	}
+	// SIGPIPE is caught so that a closed output cannot skip the clean-up.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	err := commands[os.Args[1]](ctx, os.Args[2:])
+	stop()
+	if err != nil {
+		log.Fatalf("FAILED: %v", err)
+	}
+}
+
+// commandLine holds the flags that every command with a cluster takes.
+type commandLine struct {
+	*flag.FlagSet
+	cluster cluster.Options
+}
+
+func newCommandLine(name string, system cluster.System) *commandLine {
+	line := &commandLine{FlagSet: flag.NewFlagSet(name, flag.ExitOnError), cluster: cluster.Options{Nodes: 3}}
+	line.StringVar((*string)(&line.cluster.System), "system", string(system), "loglane or kafka; for bench also both")
+	line.StringVar(&line.cluster.Binary, "binary", "target/release/loglane", "the loglane `program`")
+	line.StringVar(&line.cluster.Dir, "dir", "", "the `directory` for data and logs (default ~/.cache/loglane/runs)")
+	line.Func("set", "a broker setting as `name=value`; may be repeated", func(setting string) error {
+		if !strings.Contains(setting, "=") {
+			return errors.New("want name=value")
+		}
+		line.cluster.Settings = append(line.cluster.Settings, setting)
+		return nil
+	})
+	return line
+}
+
+// parse reads flags and names in any order. With no name given, it returns all that are known.
+func (line *commandLine) parse(args []string, known ...string) []string {
+	line.Usage = func() {
+		fmt.Fprintf(os.Stderr, "usage: harness %s [FLAG...] %s\n", line.Name(), strings.Join(known, " "))
+		line.PrintDefaults()
+	}
+	var names []string
+	for line.Parse(args); line.NArg() > 0; line.Parse(line.Args()[1:]) {
+		if !slices.Contains(known, line.Arg(0)) {
+			fmt.Fprintf(os.Stderr, "unknown name %q\n", line.Arg(0))
+			line.Usage()
+			os.Exit(2)
+		}
+		names = append(names, line.Arg(0))
+	}
+	if len(names) == 0 {
+		return known
+	}
+	return names
+}
+
+// count defines a flag for a number above zero.
+func (line *commandLine) count(value *int, name string, fallback int, usage string) {
+	if *value = fallback; fallback > 0 {
+		usage += fmt.Sprintf(" (default %d)", fallback)
+	}
+	line.Func(name, usage, func(text string) (err error) {
+		if *value, err = strconv.Atoi(text); err != nil || *value < 1 {
+			return errors.New("want a whole number above 0")
+		}
+		return nil
+	})
+}
+
+func runCluster(ctx context.Context, args []string) error {
+	line := newCommandLine("cluster", cluster.Loglane)
+	line.count(&line.cluster.Nodes, "nodes", 3, "the `number` of nodes")
+	line.parse(args)
+	return cluster.Run(ctx, line.cluster, func(ctx context.Context, c *cluster.Cluster) error {
+		log.Printf("pids %s, data and logs in %s", c.Pids(), c.Dir)
+		fmt.Println(c.Bootstrap())
+		<-ctx.Done()
+		return nil
+	})
+}
+
+func runClients(ctx context.Context, args []string) error {
+	line := newCommandLine("clients", cluster.Loglane)
+	var records int
+	line.count(&records, "records", 1_000_000, "the least `number` of records for each client")
+	names := line.parse(args, scenario.ClientNames...)
+	return scenario.Clients(ctx, line.cluster, names, int64(records))
+}
+
+func runCrash(ctx context.Context, args []string) error {
+	line := newCommandLine("crash", cluster.Loglane)
+	var records, rounds int
+	line.count(&records, "records", 500_000, "the least `number` of 1 KiB records in each test")
+	line.count(&rounds, "rounds", 5, "the `number` of times that all nodes are killed at once")
+	names := line.parse(args, scenario.CrashNames...)
+	return scenario.Crash(ctx, line.cluster, names, int64(records), rounds)
+}
+
+func runOverload(ctx context.Context, args []string) error {
+	line := newCommandLine("overload", cluster.Loglane)
+	var seconds, budgetMiB int
+	line.count(&seconds, "seconds", 20, "the `number` of seconds that the flood lasts")
+	line.count(&budgetMiB, "budget-mib", 1024, "each node's memory budget, as a `number` of MiB")
+	line.parse(args)
+	return scenario.Overload(ctx, line.cluster, time.Duration(seconds)*time.Second, int64(budgetMiB)<<20)
+}
+
+func runSyscalls(ctx context.Context, args []string) error {
+	line := newCommandLine("syscalls", cluster.Loglane)
+	line.parse(args)
+	return scenario.Syscalls(ctx, line.cluster)
+}
