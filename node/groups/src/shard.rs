@@ -45,10 +45,10 @@ impl Shard {
     }
 
     /// When [`Coordinator::tick`] next has something to do, unless topics change before that.
-    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+    pub fn next_deadline(&self, cx: Context<'_>) -> Option<Instant> {
         match &self.working {
-            Some(working) if !working.upkeep.is_busy() => working.deadlines.earliest(),
-            _ => Some(now),
+            Some(working) if !working.upkeep.is_due(cx.topics) => working.deadlines.earliest(),
+            _ => Some(cx.now.instant),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::context::Topics;
 use crate::coordinator::Coordinator;
 use crate::record::offset_record_bytes;
 use crate::stored::{Place, StoredOffset};
@@ -27,14 +28,15 @@ impl Default for Upkeep {
 }
 
 impl Upkeep {
-    pub fn is_busy(&self) -> bool {
-        self.adopted_through.is_some() || self.purge_from.is_some()
+    pub fn is_due(&self, topics: &dyn Topics) -> bool {
+        self.adopted_through.is_some()
+            || self.purge_from.is_some()
+            || self.topics_version != Some(topics.version())
     }
 }
 
 impl Coordinator<'_> {
-    /// Acts on deadlines that have passed. Call it at [`Shard::next_deadline`](crate::Shard::next_deadline),
-    /// and some time after topics have been deleted.
+    /// Acts on deadlines that have passed. Call it at [`Shard::next_deadline`](crate::Shard::next_deadline).
     pub fn tick(&mut self) {
         for _ in 0..GROUPS_PER_TICK {
             let Some(group) = self.working.deadlines.pop_due(self.cx.now.instant) else { break };

@@ -1,0 +1,183 @@
+//! What a listener can ask of groups.
+
+use std::collections::BTreeSet;
+
+use loglane_groups::classic::{Identity, Join, Leaver, Sync};
+use loglane_groups::{Commit, Coordinator, Deletion, Description, Listing, Reply, TopicOffsets, Waiter};
+use loglane_records::{LaneId, PartitionId};
+use loglane_state::OFFSETS_SERIAL;
+use loglane_state::metadata::Node;
+use rustc_hash::FxHashMap;
+
+use super::Pending;
+use super::seat::{ELECTION_PATIENCE, Seat};
+use crate::{Broker, Error};
+
+/// What the rules said about each member or partition of a request.
+type Outcomes = Vec<Result<(), loglane_groups::Error>>;
+
+/// The offsets wanted of one group.
+#[derive(Debug)]
+pub struct OffsetQuery<'a> {
+    pub group: &'a str,
+    /// Partitions by topic, or `None` for all that have an offset.
+    pub topics: Option<Vec<(&'a str, Vec<i32>)>>,
+}
+
+impl Broker {
+    /// The coordinator of each group. The first call in a cluster creates `__consumer_offsets`.
+    pub async fn find_group_coordinators(&self, groups: &[&str]) -> Vec<Result<Node, Error>> {
+        match self.offsets_topic().await {
+            Ok(topic) => self.coordinators(&topic, groups).await,
+            Err(_) => groups.iter().map(|_| Err(Error::CoordinatorNotAvailable)).collect(),
+        }
+    }
+
+    /// Joins a classic group, and waits for its next generation.
+    pub async fn join_group(&self, group: &str, join: Join<'_>) -> Result<Reply, Error> {
+        self.park(group, |coordinator, waiter| coordinator.join(group, join, waiter)).await
+    }
+
+    /// Waits for a classic member's assignment to be stored.
+    pub async fn sync_group(&self, group: &str, sync: Sync<'_>) -> Result<Reply, Error> {
+        self.park(group, |coordinator, waiter| coordinator.sync(group, sync, waiter)).await
+    }
+
+    /// Writes nothing, so it waits neither for room in the lane nor for a commit. The lease keeps a
+    /// deposed coordinator from telling a member that it still owns its partitions.
+    pub async fn group_heartbeat(&self, group: &str, who: Identity<'_>) -> Result<(), Error> {
+        let seat = self.group_seat(group).await?;
+        if seat.lead().is_err() {
+            seat.lane.ready().await;
+        }
+        Ok(self.step(&seat, &mut seat.lead()?, |coordinator| coordinator.heartbeat(group, who)).outcome?)
+    }
+
+    pub async fn leave_group(&self, group: &str, leavers: &[Leaver<'_>]) -> Result<Outcomes, Error> {
+        Ok(self.decide(group, |coordinator| coordinator.leave(group, leavers)).await?.committed().await??)
+    }
+
+    /// Returns once the commit has its place in the log.
+    pub async fn commit_offsets(
+        &self,
+        group: &str,
+        who: Identity<'_>,
+        commits: &[Commit<'_>],
+    ) -> Result<Pending<Outcomes>, Error> {
+        self.decide(group, |coordinator| coordinator.commit(group, who, commits)).await
+    }
+
+    /// Reads behind a barrier: an old offset from a deposed coordinator would rewind a consumer.
+    pub async fn fetch_offsets(&self, queries: &[OffsetQuery<'_>]) -> Vec<Result<Vec<TopicOffsets>, Error>> {
+        let mut barriers = FxHashMap::default();
+        let mut answers = Vec::with_capacity(queries.len());
+        for query in queries {
+            answers.push(self.fetch_group_offsets(query, &mut barriers).await);
+        }
+        answers
+    }
+
+    async fn fetch_group_offsets(
+        &self,
+        OffsetQuery { group, topics }: &OffsetQuery<'_>,
+        barriers: &mut FxHashMap<LaneId, bool>,
+    ) -> Result<Vec<TopicOffsets>, Error> {
+        let seat = self.group_seat(group).await?;
+        let confirmed = match barriers.get(&seat.lane.id()) {
+            Some(&confirmed) => confirmed,
+            None => seat.lane.barrier().await.is_ok(),
+        };
+        barriers.insert(seat.lane.id(), confirmed);
+        if !confirmed {
+            return Err(Error::NotCoordinator);
+        }
+        let read = |coordinator: &mut Coordinator<'_>| match topics {
+            Some(topics) => {
+                topics.iter().map(|(name, wanted)| coordinator.offsets(group, name, wanted)).collect()
+            }
+            None => coordinator.all_offsets(group),
+        };
+        Ok(self.step(&seat, &mut seat.lead()?, read).outcome)
+    }
+
+    pub async fn delete_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Outcomes, Error> {
+        let pending = self.decide(group, |coordinator| coordinator.delete_offsets(group, partitions)).await?;
+        Ok(pending.committed().await??)
+    }
+
+    /// The groups that this node coordinates.
+    pub async fn list_groups(&self) -> Result<Vec<Listing>, Error> {
+        self.caught_up().await;
+        let mut groups = Vec::new();
+        for lane in self.offsets_lanes().into_iter().filter_map(|id| self.lane(id)) {
+            // During an election every node would leave the lane's groups out, and none would say so.
+            let leadership = self.host.await_leader(lane.id(), ELECTION_PATIENCE).await;
+            if leadership.ok_or(Error::CoordinatorNotAvailable)?.leader != self.node_id() {
+                continue;
+            }
+            let indexes: Vec<u32> = lane.lock().shards.by_index.keys().copied().collect();
+            for index in indexes {
+                let seat =
+                    Seat { lane: lane.clone(), partition: PartitionId { topic: OFFSETS_SERIAL, index } };
+                let lead = || seat.lead().map_err(|_| Error::CoordinatorNotAvailable);
+                groups.extend(self.step(&seat, &mut lead()?, |coordinator| coordinator.list()).outcome);
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(groups)
+    }
+
+    pub async fn describe_group(&self, group: &str) -> Result<Description, Error> {
+        Ok(self.decide(group, |coordinator| coordinator.describe(group)).await?.outcome?)
+    }
+
+    /// Deletes a group without members, and its offsets.
+    pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
+        loop {
+            let pending = self.decide(group, |coordinator| coordinator.delete(group)).await?;
+            if pending.committed().await?? == Deletion::Done {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn decide<T>(
+        &self,
+        group: &str,
+        rule: impl FnOnce(&mut Coordinator<'_>) -> T,
+    ) -> Result<Pending<T>, Error> {
+        let seat = self.group_seat(group).await?;
+        seat.lane.ready().await;
+        Ok(self.step(&seat, &mut seat.lead()?, rule))
+    }
+
+    async fn park(
+        &self,
+        group: &str,
+        rule: impl FnOnce(&mut Coordinator<'_>, Waiter),
+    ) -> Result<Reply, Error> {
+        let seat = self.group_seat(group).await?;
+        seat.lane.ready().await;
+        let reply = {
+            let mut leader = seat.lead()?;
+            let (waiter, reply) = leader.shards.park();
+            drop(self.step(&seat, &mut leader, |coordinator| rule(coordinator, waiter)));
+            reply
+        };
+        reply.await.map_err(|_| Error::NotCoordinator)?.committed().await
+    }
+
+    async fn group_seat(&self, group: &str) -> Result<Seat, Error> {
+        // One request may name thousands of groups.
+        tokio::task::coop::consume_budget().await;
+        self.caught_up().await;
+        let topic = self.metadata().topic_by_serial(OFFSETS_SERIAL).cloned();
+        self.seat(&*topic.ok_or(Error::NotCoordinator)?, group)
+    }
+
+    /// The lanes that carry `__consumer_offsets`.
+    pub(super) fn offsets_lanes(&self) -> BTreeSet<LaneId> {
+        let metadata = self.metadata();
+        metadata.topic_by_serial(OFFSETS_SERIAL).into_iter().flat_map(|topic| &topic.lanes).copied().collect()
+    }
+}

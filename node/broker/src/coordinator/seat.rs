@@ -1,0 +1,93 @@
+//! Finding the partition that coordinates a key, writing to it, and waiting for the write.
+
+use std::time::Duration;
+
+use loglane_groups::{Record, shard_of};
+use loglane_lanes::{Failure, Lane, Leader, Ticket};
+use loglane_records::{BatchBuilder, LaneId, PartitionId};
+use loglane_state::Topic;
+use loglane_state::metadata::Node;
+use tokio::time::Instant;
+
+use crate::data::DataMachine;
+use crate::{Broker, Error};
+
+/// How long a question about coordinators waits for an election. Told "nobody", librdkafka would not
+/// ask again for up to a second.
+pub(super) const ELECTION_PATIENCE: Duration = Duration::from_secs(1);
+
+/// This node's replica of a partition whose leader is a coordinator.
+pub(super) struct Seat {
+    pub lane: Lane<DataMachine>,
+    pub partition: PartitionId,
+}
+
+/// An outcome that holds only once the records behind it are committed.
+#[must_use]
+pub struct Pending<T> {
+    pub(super) outcome: T,
+    pub(super) ticket: Ticket,
+}
+
+impl<T> Pending<T> {
+    pub async fn committed(self) -> Result<T, Error> {
+        match self.ticket.committed().await {
+            Ok(()) => Ok(self.outcome),
+            Err(Failure::NotLeader) => Err(Error::NotCoordinator),
+            Err(Failure::Unknown) => Err(Error::CoordinatorNotAvailable),
+        }
+    }
+}
+
+impl Seat {
+    pub fn lead(&self) -> Result<Leader<'_, DataMachine>, Error> {
+        let leader = self.lane.lead().map_err(|_| Error::NotCoordinator)?;
+        // The lane learns of a new topic a moment after the metadata does.
+        if leader.partitions.get(self.partition).is_none() {
+            return Err(Error::CoordinatorNotAvailable);
+        }
+        Ok(leader)
+    }
+
+    /// Drafts the records as one batch, so that they commit together.
+    pub fn append(&self, leader: &mut Leader<'_, DataMachine>, records: &[Record], now_ms: i64) {
+        if records.is_empty() {
+            return;
+        }
+        let mut batch = BatchBuilder::new();
+        for record in records {
+            batch.push(now_ms, Some(&record.key), record.value.as_deref());
+        }
+        let (machine, draft) = leader.split();
+        let placed = machine.append(draft, self.partition, &batch.finish());
+        placed.expect("the partition exists, and the batch has no producer whose sequence could be wrong");
+    }
+}
+
+fn place_of(topic: &Topic, key: &str) -> (PartitionId, LaneId) {
+    let index = shard_of(key, topic.lanes.len() as u32);
+    (PartitionId { topic: topic.serial, index }, topic.lanes[index as usize])
+}
+
+impl Broker {
+    pub(super) fn seat(&self, topic: &Topic, key: &str) -> Result<Seat, Error> {
+        let (partition, lane) = place_of(topic, key);
+        Ok(Seat { lane: self.lane(lane).ok_or(Error::NotCoordinator)?, partition })
+    }
+
+    /// The node that leads each key's partition of `topic`.
+    pub(super) async fn coordinators(&self, topic: &Topic, keys: &[&str]) -> Vec<Result<Node, Error>> {
+        let deadline = Instant::now() + ELECTION_PATIENCE;
+        let mut nodes = Vec::with_capacity(keys.len());
+        for key in keys {
+            let (_, lane) = place_of(topic, key);
+            let leadership = match deadline.checked_duration_since(Instant::now()) {
+                Some(patience) => self.host.await_leader(lane, patience).await,
+                None => self.host.leadership(lane),
+            };
+            nodes.push(leadership.and_then(|it| self.node(it.leader)).ok_or(Error::CoordinatorNotAvailable));
+            tokio::task::coop::consume_budget().await;
+        }
+        nodes
+    }
+}

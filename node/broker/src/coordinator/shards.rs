@@ -1,0 +1,100 @@
+//! The partitions of `__consumer_offsets` in one lane: their groups, and the requests parked on them.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::time::Instant;
+
+use loglane_groups::{Malformed, Reply, Shard, Waiter};
+use loglane_lanes::{BadRow, Ticket};
+use loglane_records::Batch;
+use loglane_store::{Row, RowChange};
+use rustc_hash::FxHashMap;
+use tokio::sync::oneshot;
+
+use super::Pending;
+
+/// A row's key is this byte, the partition's index and a record's key. Its value is that record's,
+/// which starts with its version.
+const ROW_PREFIX: u8 = b'g';
+
+/// The groups' part of a data lane's machine.
+#[derive(Default)]
+pub(crate) struct Shards {
+    pub(super) by_index: BTreeMap<u32, Shard>,
+    /// At most two for each member. Dropping one tells its request that the coordinator has moved.
+    parked: FxHashMap<Waiter, oneshot::Sender<Pending<Reply>>>,
+    last_waiter: u64,
+    /// When the timer task will next look at this lane, if it knows that it is led here.
+    pub(super) wake_at: Option<Instant>,
+}
+
+impl Shards {
+    /// Applies a committed batch of the partition `index`.
+    pub fn apply(&mut self, index: u32, batch: Batch<'_>) {
+        let shard = self.by_index.entry(index).or_default();
+        let outcome = batch.for_each_record(|record| {
+            match record.key.ok_or(Malformed).and_then(|key| shard.apply(key, record.value)) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(Malformed) => ControlFlow::Break(record.offset),
+            }
+        });
+        // Only coordinators write here, and to skip a record would be to lose a commit.
+        assert!(matches!(outcome, Ok(None)), "cannot read partition {index} of the offsets: {outcome:?}");
+    }
+
+    pub fn follow(&mut self) {
+        self.by_index.values_mut().for_each(Shard::follow);
+        self.release_parked();
+        self.wake_at = None;
+    }
+
+    pub fn changed_rows(&mut self) -> Vec<RowChange> {
+        let changes = self.by_index.iter_mut().flat_map(|(&index, shard)| {
+            shard.take_changes().into_iter().map(move |it| (row_key(index, &it.key), it.value.map(Vec::from)))
+        });
+        changes.collect()
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let rows = self.by_index.iter().flat_map(|(&index, shard)| {
+            shard.records().filter_map(move |it| Some((row_key(index, &it.key), it.value?.into())))
+        });
+        rows.collect()
+    }
+
+    /// Replaces all state with that of `rows`, passing over those that are not the groups'.
+    pub fn restore(&mut self, rows: &[Row]) -> Result<(), BadRow> {
+        self.follow();
+        self.by_index.clear();
+        for (key, value) in rows {
+            let Some((&ROW_PREFIX, key)) = key.split_first() else { continue };
+            let (index, key) = key.split_first_chunk().ok_or_else(|| BadRow::new(Malformed))?;
+            let shard = self.by_index.entry(u32::from_be_bytes(*index)).or_default();
+            shard.apply(key, Some(value)).map_err(BadRow::new)?;
+        }
+        self.by_index.values_mut().for_each(Shard::forget_changes);
+        Ok(())
+    }
+
+    pub(super) fn park(&mut self) -> (Waiter, oneshot::Receiver<Pending<Reply>>) {
+        self.last_waiter += 1;
+        let (waiter, (sender, receiver)) = (Waiter(self.last_waiter), oneshot::channel());
+        self.parked.insert(waiter, sender);
+        (waiter, receiver)
+    }
+
+    pub(super) fn answer(&mut self, waiter: Waiter, reply: Reply, ticket: Ticket) {
+        if let Some(sender) = self.parked.remove(&waiter) {
+            // The client may have hung up. Its member stays until a timeout says otherwise.
+            sender.send(Pending { outcome: reply, ticket }).ok();
+        }
+    }
+
+    pub(super) fn release_parked(&mut self) {
+        self.parked.clear();
+    }
+}
+
+fn row_key(index: u32, key: &[u8]) -> Vec<u8> {
+    [&[ROW_PREFIX][..], &index.to_be_bytes(), key].concat()
+}

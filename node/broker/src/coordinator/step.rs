@@ -1,0 +1,73 @@
+//! One step of the group rules: tell them the time and the topics, and carry out what they decide.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use loglane_groups::{Config, Context, Coordinator, Now, Rebalance, TopicInfo, Topics};
+use loglane_lanes::Leader;
+use loglane_records::TopicSerial;
+use loglane_state::Metadata;
+use tokio::time::Instant;
+
+use super::Pending;
+use super::seat::Seat;
+use crate::Broker;
+use crate::data::DataMachine;
+
+impl Broker {
+    pub(super) fn step<T>(
+        &self,
+        seat: &Seat,
+        leader: &mut Leader<'_, DataMachine>,
+        rule: impl FnOnce(&mut Coordinator<'_>) -> T,
+    ) -> Pending<T> {
+        let shard = leader.shards.by_index.entry(seat.partition.index).or_default();
+        let (outcome, effects, deadline, now) = self.with_context(|cx| {
+            let mut coordinator = shard.coordinate(cx);
+            (rule(&mut coordinator), coordinator.finish(), shard.next_deadline(cx), cx.now)
+        });
+
+        seat.append(leader, &effects.records, now.unix_ms);
+        let ticket = leader.ticket();
+        for (waiter, reply) in effects.replies {
+            leader.shards.answer(waiter, reply, ticket.clone());
+        }
+        for Rebalance { group, cause, generation, members, waited_for, took } in effects.rebalances {
+            tracing::info!(?group, generation, members, ?cause, ?waited_for, ?took, "group rebalanced");
+        }
+        if let Some(deadline) = deadline {
+            self.coordinator.wake_by(deadline, &mut leader.shards);
+        }
+        Pending { outcome, ticket }
+    }
+
+    pub(super) fn with_context<T>(&self, run: impl FnOnce(Context<'_>) -> T) -> T {
+        let settings = self.settings();
+        let config = Config {
+            min_session_timeout: settings.group_min_session_timeout,
+            max_session_timeout: settings.group_max_session_timeout,
+            initial_rebalance_delay: settings.group_initial_rebalance_delay,
+            max_members: settings.group_max_size,
+            max_metadata_len: settings.offset_metadata_max_bytes,
+        };
+        let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let now = Now { instant: Instant::now().into_std(), unix_ms };
+        run(Context { now, config: &config, topics: &KnownTopics(&self.metadata()) })
+    }
+}
+
+struct KnownTopics<'a>(&'a Metadata);
+
+impl Topics for KnownTopics<'_> {
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    fn find(&self, name: &str) -> Option<TopicInfo> {
+        let topic = self.0.topic(name)?;
+        Some(TopicInfo { id: topic.id, serial: topic.serial, partitions: topic.lanes.len() as u32 })
+    }
+
+    fn is_deleted(&self, serial: TopicSerial) -> bool {
+        self.0.is_deleted(serial)
+    }
+}

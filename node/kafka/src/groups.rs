@@ -1,0 +1,25 @@
+//! The APIs of classic consumer groups.
+
+mod admin;
+mod find;
+mod membership;
+mod offset_commit;
+mod offset_fetch;
+
+pub(crate) use admin::{delete_groups, describe_groups, list_groups};
+pub(crate) use find::find_coordinator;
+use kafka_protocol::protocol::StrBytes;
+pub(crate) use membership::{heartbeat, join_group, leave_group, sync_group};
+pub(crate) use offset_commit::{offset_commit, offset_delete};
+pub(crate) use offset_fetch::offset_fetch;
+
+use crate::error::code;
+
+fn text(string: &str) -> StrBytes {
+    StrBytes::from_string(string.to_owned())
+}
+
+/// The code for what the rules said about one member or partition.
+fn outcome_code(outcome: Result<(), loglane_groups::Error>) -> i16 {
+    outcome.map_or_else(|error| code(&error.into()), |()| 0)
+}

@@ -1,0 +1,49 @@
+//! FindCoordinator.
+
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+
+use super::text;
+use crate::context::Context;
+use crate::error::{Code, code};
+
+const GROUP_KEY: i8 = 0;
+
+pub(crate) async fn find_coordinator(
+    cx: Context<'_>,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let is_batch = cx.version >= 4;
+    let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
+    let nobody = |code: i16, why: &str| {
+        let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
+        nobody.with_error_code(code).with_error_message(Some(text(why)))
+    };
+    let mut found: Vec<Coordinator> = if request.key_type == GROUP_KEY {
+        let groups: Vec<&str> = keys.iter().map(|key| &**key).collect();
+        let nodes = cx.broker.find_group_coordinators(&groups).await.into_iter().map(|node| match node {
+            Ok(node) => Coordinator::default()
+                .with_node_id(BrokerId(node.id().0))
+                .with_host(text(&node.host))
+                .with_port(node.port)
+                .with_error_message(None),
+            Err(error) => nobody(code(&error), &error.to_string()),
+        });
+        nodes.collect()
+    } else {
+        // Not COORDINATOR_NOT_AVAILABLE, on which a client would wait for ever.
+        vec![nobody(Code::InvalidRequest.code(), "only groups have coordinators"); keys.len()]
+    };
+
+    let response = FindCoordinatorResponse::default();
+    match found.pop_if(|_| !is_batch) {
+        Some(only) => response
+            .with_error_code(only.error_code)
+            .with_error_message(only.error_message)
+            .with_node_id(only.node_id)
+            .with_host(only.host)
+            .with_port(only.port),
+        None => response
+            .with_coordinators(found.into_iter().zip(keys).map(|(it, key)| it.with_key(key)).collect()),
+    }
+}
