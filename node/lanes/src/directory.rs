@@ -1,0 +1,179 @@
+//! Who is alive and who leads each lane, as the nodes tell each other directly.
+
+use std::collections::BTreeMap;
+
+use loglane_records::{LaneId, NodeId, Term};
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+
+use crate::Replica;
+use crate::link::message::{Claim, Status};
+
+/// A lane's established leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    pub leader: NodeId,
+    pub term: Term,
+    /// The voters that are keeping up, the leader among them.
+    pub in_sync: Vec<NodeId>,
+}
+
+pub(crate) struct Directory {
+    view: RwLock<View>,
+    /// What this node tells its peers.
+    own: watch::Sender<Status>,
+    changes: watch::Sender<()>,
+    me: NodeId,
+}
+
+#[derive(Default)]
+struct View {
+    peers: BTreeMap<NodeId, Presence>,
+    leaders: FxHashMap<LaneId, Leadership>,
+    /// Outlives the claims, so that a deposed leader's late claim cannot take an epoch back.
+    terms: FxHashMap<LaneId, Term>,
+}
+
+/// A peer whose heartbeat connection to this node is open.
+#[derive(Clone, Copy)]
+pub(crate) struct Presence {
+    pub replica: Replica,
+    pub stopping: bool,
+    connection: u64,
+}
+
+impl Directory {
+    pub fn new(me: NodeId) -> Self {
+        Self { view: RwLock::default(), own: watch::Sender::default(), changes: watch::Sender::new(()), me }
+    }
+
+    pub fn leadership(&self, lane: LaneId) -> Option<Leadership> {
+        self.view.read().leaders.get(&lane).cloned()
+    }
+
+    pub fn presence(&self, node: NodeId) -> Option<Presence> {
+        self.view.read().peers.get(&node).copied()
+    }
+
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        node == self.me || self.presence(node).is_some()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn own_status(&self) -> watch::Receiver<Status> {
+        self.own.subscribe()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.own.borrow().stopping
+    }
+
+    pub fn announce_stopping(&self) {
+        self.own.send_modify(|status| status.stopping = true);
+    }
+
+    /// States whether this node leads `lane`.
+    pub fn announce(&self, lane: LaneId, led: Option<(Term, Vec<NodeId>)>) {
+        let claim = led.map(|(term, in_sync)| Claim {
+            term: term.0,
+            in_sync: in_sync.into_iter().map(|node| node.0).collect(),
+        });
+        let changed = self.own.send_if_modified(|status| {
+            let changed = status.claims.get(&lane.0) != claim.as_ref();
+            match claim {
+                Some(claim) => status.claims.insert(lane.0, claim),
+                None => status.claims.remove(&lane.0),
+            };
+            changed
+        });
+        if changed {
+            self.update(|view| view.replace_claims(self.me, &self.own.borrow()));
+        }
+    }
+
+    /// Takes in what a peer said over its heartbeat connection. Connections are numbered as they open.
+    pub fn hear(&self, replica: Replica, connection: u64, status: &Status) {
+        self.update(|view| {
+            if view.peers.get(&replica.node).is_none_or(|known| known.connection <= connection) {
+                view.peers.insert(replica.node, Presence { replica, stopping: status.stopping, connection });
+                view.replace_claims(replica.node, status);
+            }
+        });
+    }
+
+    /// The connection has closed; unless a newer one took its place, the peer is gone.
+    pub fn lose(&self, node: NodeId, connection: u64) {
+        self.update(|view| {
+            if view.peers.get(&node).is_some_and(|known| known.connection == connection) {
+                view.peers.remove(&node);
+                view.replace_claims(node, &Status::default());
+            }
+        });
+    }
+
+    /// Tells those who wait for changes to look again.
+    pub fn touch(&self) {
+        self.changes.send_replace(());
+    }
+
+    fn update(&self, change: impl FnOnce(&mut View)) {
+        change(&mut self.view.write());
+        self.touch();
+    }
+}
+
+impl View {
+    fn replace_claims(&mut self, leader: NodeId, status: &Status) {
+        self.leaders.retain(|_, known| known.leader != leader);
+        for (&lane, claim) in &status.claims {
+            let (lane, term) = (LaneId(lane), Term(claim.term));
+            let newest = self.terms.entry(lane).or_default();
+            if term >= *newest {
+                *newest = term;
+                let in_sync = claim.in_sync.iter().copied().map(NodeId).collect();
+                self.leaders.insert(lane, Leadership { leader, term, in_sync });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LANE: LaneId = LaneId(1);
+
+    fn replica(node: i32) -> Replica {
+        Replica { node: NodeId(node), incarnation: 1 }
+    }
+
+    fn leading(term: u64) -> Status {
+        Status { claims: [(LANE.0, Claim { term, in_sync: vec![] })].into(), stopping: false }
+    }
+
+    #[test]
+    fn a_deposed_leaders_claim_never_takes_the_epoch_back() {
+        let directory = Directory::new(NodeId(1));
+        directory.hear(replica(3), 1, &leading(5));
+        directory.hear(replica(2), 2, &leading(4));
+        assert_eq!(directory.leadership(LANE).unwrap().leader, NodeId(3));
+
+        directory.lose(NodeId(3), 1);
+        directory.hear(replica(2), 2, &leading(4));
+        assert_eq!(directory.leadership(LANE), None);
+    }
+
+    #[test]
+    fn the_end_of_a_replaced_connection_does_not_bury_the_peer() {
+        let directory = Directory::new(NodeId(1));
+        directory.hear(replica(2), 1, &leading(4));
+        directory.hear(replica(2), 2, &leading(4));
+        directory.lose(NodeId(2), 1);
+        assert!(directory.is_alive(NodeId(2)));
+        assert_eq!(directory.leadership(LANE).unwrap().term, Term(4));
+    }
+}

@@ -1,0 +1,73 @@
+//! What can go wrong, sorted by who can act on it.
+
+use std::io;
+use std::path::PathBuf;
+
+use loglane_records::{LaneId, NodeId};
+
+use crate::BadRow;
+
+/// This node does not lead the lane, or cannot be sure that it does. Nothing was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this node does not lead the lane")]
+pub struct NotLeader;
+
+/// A peer gave no answer. It may have acted on the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("node {0} is unreachable")]
+pub struct Unreachable(pub NodeId);
+
+/// Why a node cannot start. The operator has to act.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("the data directory {dir:?} is in use by another process; stop it or choose another directory")]
+    InUse { dir: PathBuf },
+    #[error(
+        "the data directory {dir:?} has format {found}, which is newer than the format {known} that this \
+         version reads; run the version of Loglane that wrote it"
+    )]
+    NewerFormat { dir: PathBuf, found: u32, known: u32 },
+    #[error("the data directory {dir:?} belongs to node {found}, not to node {expected}")]
+    OtherNode { dir: PathBuf, found: NodeId, expected: NodeId },
+    #[error(
+        "the data directory {dir:?} belongs to another cluster, founded by nodes {found}, but the peers \
+         given are nodes {expected}"
+    )]
+    OtherFounders { dir: PathBuf, found: String, expected: String },
+    #[error(
+        "the data directory {dir:?} belongs to another cluster: its cluster id is {found}, but most of the \
+         peers are in cluster {expected:?}; give this node its own directory or an empty one"
+    )]
+    OtherCluster { dir: PathBuf, found: String, expected: String },
+    #[error(
+        "{file:?} is missing or damaged; empty the data directory to rejoin the cluster as a new replica"
+    )]
+    BadIdentity { file: PathBuf },
+    #[error("node {0} is not among the peers")]
+    NotAPeer(NodeId),
+    #[error("cannot use {path:?}: {source}")]
+    Io { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Store(#[from] loglane_store::Error),
+    #[error("the checkpoint of lane {lane} cannot be read: {source}")]
+    Checkpoint { lane: LaneId, source: BadRow },
+    #[error("lane {lane} cannot start: {reason}")]
+    Raft { lane: LaneId, reason: String },
+    #[error(transparent)]
+    Founding(Fatal),
+    #[error("stopped before the cluster was founded")]
+    Stopped,
+}
+
+/// Why a running node has to stop.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fatal {
+    /// The new incarnation is already stored, so starting again is all it takes.
+    #[error(
+        "this node's disk has lost writes that it had acknowledged; it starts again as a new replica and \
+         catches up from its peers"
+    )]
+    Reborn,
+    #[error("{0}")]
+    Failed(String),
+}

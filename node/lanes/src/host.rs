@@ -1,0 +1,273 @@
+//! One node's lanes, store and peer link, from start to stop.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
+use loglane_io::Disk;
+use loglane_records::{LaneId, NodeId, Term};
+use loglane_store::Store;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info};
+
+use crate::checkpoint::{self, ROSTER_LANE};
+use crate::identity::{DataDir, Identity, Manifest};
+use crate::lane::Core;
+use crate::link::message::{Channel, Message};
+use crate::link::roster::Roster;
+use crate::link::{self, Link, Target};
+use crate::tasks::Tasks;
+use crate::{
+    Fatal, Lane, Leadership, Machine, Network, Replica, StartError, Unreachable, dispatch, members, steer,
+};
+
+/// How long a node waits for its fellow founders before it says so.
+const QUIET_FOUNDING: Duration = Duration::from_secs(3);
+
+pub struct HostConfig {
+    pub node: NodeId,
+    pub data_dir: PathBuf,
+    /// Every founder's peer address, this node's among them.
+    pub peers: BTreeMap<NodeId, String>,
+    pub network: Arc<dyn Network>,
+    pub disk: Arc<dyn Disk>,
+    pub store: loglane_store::Options,
+    /// How far back in the shared log Raft entries are kept. A replica further behind catches up by
+    /// transfer.
+    pub raft_log_retention_bytes: u64,
+}
+
+/// Answers the calls of other nodes.
+pub trait Service: Send + Sync {
+    fn call(self: Arc<Self>, request: Bytes) -> BoxFuture<'static, Bytes>;
+}
+
+/// A member of a founded cluster.
+#[derive(Clone)]
+pub struct Host {
+    node: Arc<Node>,
+    manifest: Arc<Manifest>,
+}
+
+pub(crate) struct Node {
+    pub link: Arc<Link>,
+    pub store: Store,
+    lanes: RwLock<BTreeMap<LaneId, Arc<Core>>>,
+    service: RwLock<Option<Arc<dyn Service>>>,
+}
+
+impl Host {
+    /// Locks the data directory, recovers the store, and waits until the cluster is founded or `stop`.
+    pub async fn start(config: HostConfig, stop: CancellationToken) -> Result<Self, StartError> {
+        let retention_bytes = config.raft_log_retention_bytes;
+        let node = Arc::new(Node::open(config).await?);
+        let handler = node.clone();
+        node.link.start(Arc::new(move |peer, lane, request| {
+            Box::pin(dispatch::answer(handler.clone(), peer, lane, request))
+        }));
+        node.link.tasks.spawn(checkpoint::keep_up(node.clone(), retention_bytes));
+
+        let mut founded = node.link.founded.subscribe();
+        let founding = async {
+            if timeout(QUIET_FOUNDING, founded.wait_for(|founded| *founded)).await.is_err() {
+                info!("waiting for the other nodes: a cluster is founded once all of them are up");
+                founded.wait_for(|founded| *founded).await.ok();
+            }
+        };
+        let outcome = tokio::select! {
+            () = founding => Ok(()),
+            () = stop.cancelled() => Err(StartError::Stopped),
+            fatal = node.link.tasks.failed() => Err(StartError::Founding(fatal)),
+        };
+        if let Err(error) = outcome {
+            node.close().await;
+            return Err(error);
+        }
+        let manifest = node.link.roster.lock().identity.manifest.clone();
+        Ok(Self { node, manifest: Arc::new(manifest.expect("a founded cluster has a manifest")) })
+    }
+
+    pub fn me(&self) -> Replica {
+        self.node.link.me
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.manifest.cluster_id
+    }
+
+    /// In order of node id, with the incarnations that they had at the founding.
+    pub fn founders(&self) -> Vec<Replica> {
+        self.manifest.founders.clone()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.node.store
+    }
+
+    /// Starts this node's replica of a lane from its last checkpoint. `first_members` must be the same
+    /// on every node and at every start; the first is the preferred leader.
+    pub async fn open_lane<M: Machine>(
+        &self,
+        id: LaneId,
+        first_members: Vec<Replica>,
+        machine: M,
+    ) -> Result<Lane<M>, StartError> {
+        let Node { link, store, lanes, .. } = &*self.node;
+        let lane = Lane::open(id, first_members, machine, store, link.clone()).await?;
+        assert!(lanes.write().insert(id, lane.core.clone()).is_none(), "lane {id} is opened once");
+        link.directory.touch();
+        link.tasks.spawn(steer::initialize(lane.core.clone()));
+        link.tasks.spawn(steer::propose(lane.core.clone()));
+        link.tasks.spawn(steer::follow_raft(lane.core.clone()));
+        link.tasks.spawn(members::tend(lane.core.clone()));
+        Ok(lane)
+    }
+
+    /// Who leads any lane of the cluster. `None` during an election.
+    pub fn leadership(&self, lane: LaneId) -> Option<Leadership> {
+        // The lease can run out between two announcements.
+        let still_leads = || self.node.core(lane).is_some_and(|core| core.leading_term().is_some());
+        self.node
+            .link
+            .directory
+            .leadership(lane)
+            .filter(|known| known.leader != self.me().node || still_leads())
+    }
+
+    /// The same, waiting through an election for as long as `patience`.
+    pub async fn await_leader(&self, lane: LaneId, patience: Duration) -> Option<Leadership> {
+        let mut changes = self.changes();
+        if self.leadership(lane).is_none() {
+            timeout(patience, changes.wait_for(|()| self.leadership(lane).is_some())).await.ok();
+        }
+        self.leadership(lane)
+    }
+
+    /// The present term of each lane that is open here.
+    pub fn terms(&self) -> Vec<(LaneId, Term)> {
+        self.node.cores().iter().map(|core| (core.id, Term(core.metrics(|m| m.current_term)))).collect()
+    }
+
+    /// Whether the node is this one or is connected to it.
+    pub fn is_alive(&self, node: NodeId) -> bool {
+        self.node.link.directory.is_alive(node)
+    }
+
+    /// Changes when a leadership or a node's liveness may have.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.node.link.directory.changes()
+    }
+
+    pub fn serve(&self, service: Arc<dyn Service>) {
+        *self.node.service.write() = Some(service);
+    }
+
+    /// Calls a node's `Service`, this node's included.
+    pub async fn call(&self, node: NodeId, request: Bytes) -> Result<Bytes, Unreachable> {
+        if node == self.me().node {
+            return Ok(self.node.service().ok_or(Unreachable(node))?.call(request).await);
+        }
+        let request = (Message::Call(()), vec![request]);
+        match self.node.link.request(Target::Node(node), Channel::Bulk, LaneId::CONTROL, request).await? {
+            (Message::Done(()), reply) => Ok(reply),
+            _ => Err(Unreachable(node)),
+        }
+    }
+
+    /// Passes on every lane that this node leads and another can, and takes on no more.
+    pub async fn hand_over(&self) {
+        self.node.link.directory.announce_stopping();
+        let pass_on = async |core: Arc<Core>| {
+            core.raft.runtime_config().elect(false);
+            // Among equals, a different one for each lane.
+            let rank = |&(voter, end): &(Replica, u64)| (end, (voter.node.0 as u32 ^ core.id.0) & 1);
+            if let Some((successor, _)) = core.successors().into_iter().max_by_key(rank) {
+                core.hand_over(successor).await;
+            }
+        };
+        join_all(self.node.cores().into_iter().map(pass_on)).await;
+    }
+
+    /// Resolves when the node cannot go on.
+    pub async fn failed(&self) -> Fatal {
+        tokio::select! {
+            biased;
+            error = self.node.store.failed() => Fatal::Failed(error.to_string()),
+            fatal = self.node.link.tasks.failed() => fatal,
+        }
+    }
+
+    /// Stops every lane and task, checkpoints, and frees the data directory.
+    pub async fn close(&self) {
+        self.node.close().await;
+    }
+}
+
+impl Node {
+    async fn open(config: HostConfig) -> Result<Self, StartError> {
+        let nodes: Vec<_> = config.peers.keys().copied().collect();
+        if !nodes.contains(&config.node) {
+            return Err(StartError::NotAPeer(config.node));
+        }
+        let dir = DataDir::lock(&config.data_dir)?;
+        let stored = dir.load(config.node, &nodes)?;
+        let mut roster = Roster::new(stored.clone().unwrap_or_else(|| Identity::fresh(config.node)), nodes);
+        if stored.as_ref().is_some_and(|identity| identity.founded) {
+            link::probe(&mut roster, &dir, &*config.network, &config.peers).await?;
+        }
+        if stored.as_ref() != Some(&roster.identity) {
+            dir.save(&roster.identity)?;
+        }
+
+        let store = Store::open(config.disk, &dir.store_path(), config.store).await?;
+        let recovered = roster.recover(store.progress(), store.lane(ROSTER_LANE).rows()?);
+        recovered.map_err(|source| StartError::Checkpoint { lane: ROSTER_LANE, source })?;
+        let link = Link::new(roster, dir, config.peers, config.network, store.clone(), Tasks::default());
+        Ok(Self { link: Arc::new(link), store, lanes: RwLock::default(), service: RwLock::default() })
+    }
+
+    pub fn core(&self, lane: LaneId) -> Option<Arc<Core>> {
+        self.lanes.read().get(&lane).cloned()
+    }
+
+    pub fn cores(&self) -> Vec<Arc<Core>> {
+        self.lanes.read().values().cloned().collect()
+    }
+
+    pub fn service(&self) -> Option<Arc<dyn Service>> {
+        self.service.read().clone()
+    }
+
+    async fn close(&self) {
+        self.service.write().take();
+        self.link.tasks.stop().await;
+        let orderly = async {
+            for core in self.cores() {
+                core.raft.shutdown().await.ok();
+            }
+            checkpoint::take(self).await
+        };
+        // Nothing is ever synced after the store has failed, so Raft might wait for ever.
+        tokio::select! {
+            biased;
+            _ = self.store.failed() => {}
+            taken = orderly => if let Err(cause) = taken {
+                error!("cannot write the last checkpoint: {cause}");
+            },
+        }
+        for core in std::mem::take(&mut *self.lanes.write()).into_values() {
+            core.shared.change(|state| {
+                state.end_run();
+                state.proposals.give_up();
+            });
+        }
+        self.store.close().await;
+        self.link.dir.unlock();
+    }
+}

@@ -1,0 +1,226 @@
+//! The peer protocol's headers. Entries, rows and batches follow them as the frame's body.
+
+use std::collections::BTreeMap;
+
+use crate::raft::codec::{LogIdMsg, SnapshotMetaMsg, VoteMsg};
+
+/// The versions of the peer protocol that this node speaks.
+pub(crate) const VERSIONS: std::ops::RangeInclusive<u32> = 1..=1;
+
+/// With no message, a sign of life.
+#[derive(prost::Message)]
+pub(crate) struct Header {
+    /// Pairs a reply with its request.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// How many entries and votes the sender has ever synced.
+    #[prost(uint64, tag = "2")]
+    pub progress: u64,
+    #[prost(uint32, tag = "3")]
+    pub lane: u32,
+    #[prost(oneof = "Message", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    pub message: Option<Message>,
+}
+
+#[derive(prost::Oneof)]
+pub(crate) enum Message {
+    #[prost(message, tag = "4")]
+    Hello(Hello),
+    #[prost(message, tag = "5")]
+    Status(Status),
+    #[prost(message, tag = "6")]
+    Append(Append),
+    #[prost(message, tag = "7")]
+    Appended(Appended),
+    #[prost(message, tag = "8")]
+    Canvass(Canvass),
+    #[prost(message, tag = "9")]
+    Ballot(Ballot),
+    #[prost(message, tag = "10")]
+    Transfer(Transfer),
+    #[prost(message, tag = "11")]
+    Install(Install),
+    #[prost(message, tag = "12")]
+    Installed(VoteMsg),
+    #[prost(message, tag = "13")]
+    Pull(Pull),
+    #[prost(message, tag = "14")]
+    Pulled(Pulled),
+    /// The body is for the peer's `Service`.
+    #[prost(message, tag = "15")]
+    Call(()),
+    #[prost(message, tag = "16")]
+    Done(()),
+    #[prost(string, tag = "17")]
+    Refused(String),
+}
+
+/// Each purpose has its own connection, so that a heartbeat never waits behind records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum Channel {
+    /// Only asks who is there.
+    Probe = 0,
+    Heartbeats = 1,
+    Entries = 2,
+    /// Catch-up and calls.
+    Bulk = 3,
+}
+
+/// The first frame in each direction.
+#[derive(Clone, prost::Message)]
+pub(crate) struct Hello {
+    #[prost(uint32, tag = "1")]
+    pub oldest_version: u32,
+    #[prost(uint32, tag = "2")]
+    pub newest_version: u32,
+    #[prost(fixed64, tag = "3")]
+    pub replica: u64,
+    #[prost(enumeration = "Channel", tag = "4")]
+    pub channel: i32,
+    /// The nodes that the sender was told to found the cluster with.
+    #[prost(int32, repeated, tag = "5")]
+    pub peers: Vec<i32>,
+    /// Empty until the sender has stored a manifest.
+    #[prost(string, tag = "6")]
+    pub cluster_id: String,
+    #[prost(fixed64, repeated, tag = "7")]
+    pub founders: Vec<u64>,
+    #[prost(bool, tag = "8")]
+    pub founded: bool,
+    /// Differs each time the sender starts.
+    #[prost(fixed64, tag = "9")]
+    pub boot: u64,
+    /// The sender's progress as recovery found it.
+    #[prost(uint64, tag = "10")]
+    pub boot_progress: u64,
+    /// In a reply: the dialler's disk is older than the sender has known it to be.
+    #[prost(bool, tag = "11")]
+    pub you_are_behind: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Status {
+    /// The lanes that the sender leads.
+    #[prost(btree_map = "uint32, message", tag = "1")]
+    pub claims: BTreeMap<u32, Claim>,
+    #[prost(bool, tag = "2")]
+    pub stopping: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Claim {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(int32, repeated, tag = "2")]
+    pub in_sync: Vec<i32>,
+}
+
+/// The body holds the entries' payloads, one after another.
+#[derive(prost::Message)]
+pub(crate) struct Append {
+    #[prost(message, required, tag = "1")]
+    pub vote: VoteMsg,
+    #[prost(message, tag = "2")]
+    pub previous: Option<LogIdMsg>,
+    #[prost(message, tag = "3")]
+    pub committed: Option<LogIdMsg>,
+    #[prost(message, repeated, tag = "4")]
+    pub entries: Vec<EntryHead>,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct EntryHead {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(uint32, tag = "2")]
+    pub len: u32,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Appended {
+    #[prost(message, tag = "1")]
+    pub matched: Option<LogIdMsg>,
+    #[prost(message, tag = "2")]
+    pub conflict: Option<LogIdMsg>,
+    #[prost(message, repeated, tag = "3")]
+    pub conflict_hint: Vec<LogIdMsg>,
+    #[prost(message, tag = "4")]
+    pub higher_vote: Option<VoteMsg>,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Canvass {
+    #[prost(message, required, tag = "1")]
+    pub vote: VoteMsg,
+    #[prost(message, tag = "2")]
+    pub last: Option<LogIdMsg>,
+    #[prost(message, tag = "3")]
+    pub handed_over_by: Option<VoteMsg>,
+    #[prost(bool, tag = "4")]
+    pub pre_vote: bool,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Ballot {
+    #[prost(message, required, tag = "1")]
+    pub vote: VoteMsg,
+    #[prost(message, tag = "2")]
+    pub last: Option<LogIdMsg>,
+    #[prost(bool, tag = "3")]
+    pub granted: bool,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Transfer {
+    #[prost(message, required, tag = "1")]
+    pub from: VoteMsg,
+    #[prost(fixed64, tag = "2")]
+    pub to: u64,
+    #[prost(message, tag = "3")]
+    pub last: Option<LogIdMsg>,
+}
+
+/// Asks a replica to pull `partitions` and then take over `rows`.
+#[derive(prost::Message)]
+pub(crate) struct Install {
+    #[prost(message, required, tag = "1")]
+    pub vote: VoteMsg,
+    #[prost(message, required, tag = "2")]
+    pub meta: SnapshotMetaMsg,
+    #[prost(message, repeated, tag = "3")]
+    pub partitions: Vec<Span>,
+    #[prost(message, repeated, tag = "4")]
+    pub rows: Vec<RowMsg>,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct RowMsg {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
+
+/// A range of one partition's offsets.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Span {
+    #[prost(uint64, tag = "1")]
+    pub partition: u64,
+    #[prost(int64, tag = "2")]
+    pub from: i64,
+    #[prost(int64, tag = "3")]
+    pub below: i64,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Pull {
+    #[prost(message, repeated, tag = "1")]
+    pub spans: Vec<Span>,
+}
+
+/// The body holds whole batches: `lens[n]` bytes from the start of the `n`th span asked for.
+#[derive(prost::Message)]
+pub(crate) struct Pulled {
+    #[prost(uint32, repeated, tag = "1")]
+    pub lens: Vec<u32>,
+}

@@ -1,0 +1,188 @@
+//! The peer link: three connections from this node to each other one, shared by all lanes.
+
+mod dial;
+mod handshake;
+pub(crate) mod message;
+pub(crate) mod network;
+pub(crate) mod roster;
+mod serve;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use loglane_records::{LaneId, NodeId};
+use loglane_store::Store;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+pub(crate) use self::handshake::probe;
+use self::message::{Channel, Header, Message};
+use self::network::Network;
+use self::roster::Roster;
+use self::wire::{Event, Frame, Wire};
+use crate::directory::Directory;
+use crate::identity::DataDir;
+use crate::tasks::Tasks;
+use crate::{Replica, Unreachable};
+
+const CHANNELS: [Channel; 3] = [Channel::Heartbeats, Channel::Entries, Channel::Bulk];
+
+pub(crate) struct Link {
+    pub me: Replica,
+    pub roster: Mutex<Roster>,
+    /// Turns true once the roster's identity is that of a founded cluster.
+    pub founded: watch::Sender<bool>,
+    pub directory: Directory,
+    pub dir: DataDir,
+    pub tasks: Tasks,
+    peers: BTreeMap<NodeId, Peer>,
+    network: Arc<dyn Network>,
+    store: Store,
+}
+
+struct Peer {
+    address: String,
+    /// By channel, in the order of `CHANNELS`.
+    lines: [Mutex<Option<Line>>; 3],
+    /// The peer has been heard from, so dialling it need not wait.
+    redial: Notify,
+    /// Why it was last refused, so that the log says it once.
+    complaint: Mutex<String>,
+}
+
+/// An open connection. Its queue is bounded by those who call: each waits for replies within a window.
+struct Line {
+    incarnation: u32,
+    requests: mpsc::UnboundedSender<Request>,
+}
+
+struct Request {
+    lane: LaneId,
+    outgoing: Outgoing,
+    reply: oneshot::Sender<Incoming>,
+}
+
+/// A request or a reply on its way out.
+pub(crate) type Outgoing = (Message, Vec<Bytes>);
+pub(crate) type Incoming = (Message, Bytes);
+
+/// Answers requests. The futures are first polled in the order in which the requests arrived.
+pub(crate) type Handler =
+    Arc<dyn Fn(Replica, LaneId, Incoming) -> BoxFuture<'static, Outgoing> + Send + Sync>;
+
+/// Whom a request is for. Raft's must not reach a later incarnation of the node.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    Node(NodeId),
+    Replica(Replica),
+}
+
+impl Target {
+    fn node(self) -> NodeId {
+        match self {
+            Self::Node(node) | Self::Replica(Replica { node, .. }) => node,
+        }
+    }
+}
+
+impl Link {
+    pub fn new(
+        roster: Roster,
+        dir: DataDir,
+        addresses: BTreeMap<NodeId, String>,
+        network: Arc<dyn Network>,
+        store: Store,
+        tasks: Tasks,
+    ) -> Self {
+        let (me, founded) = (roster.identity.me, watch::Sender::new(roster.identity.founded));
+        let peer = |address| Peer {
+            address,
+            lines: Default::default(),
+            redial: Notify::new(),
+            complaint: Mutex::default(),
+        };
+        let peers =
+            addresses.into_iter().filter(|(node, _)| *node != me.node).map(|(n, a)| (n, peer(a))).collect();
+        let directory = Directory::new(me.node);
+        Self { me, roster: Mutex::new(roster), founded, directory, dir, tasks, peers, network, store }
+    }
+
+    /// Starts to listen, and to keep every line open.
+    pub fn start(self: &Arc<Self>, handler: Handler) {
+        self.tasks.spawn(serve::listen(self.clone(), handler));
+        for &node in self.peers.keys() {
+            for channel in CHANNELS {
+                self.tasks.spawn(dial::keep_open(self.clone(), node, channel));
+            }
+        }
+    }
+
+    /// Queues a request behind the earlier ones on its channel. The reply is dropped if the line breaks.
+    pub fn send(
+        &self,
+        target: Target,
+        channel: Channel,
+        lane: LaneId,
+        outgoing: Outgoing,
+    ) -> Result<oneshot::Receiver<Incoming>, Unreachable> {
+        let unreachable = Unreachable(target.node());
+        let line = self.peers.get(&target.node()).ok_or(unreachable)?.line(channel).lock();
+        let line = line.as_ref().ok_or(unreachable)?;
+        if matches!(target, Target::Replica(replica) if replica.incarnation != line.incarnation) {
+            return Err(unreachable);
+        }
+        let (reply, replied) = oneshot::channel();
+        line.requests.send(Request { lane, outgoing, reply }).map_err(|_| unreachable)?;
+        Ok(replied)
+    }
+
+    pub async fn request(
+        &self,
+        target: Target,
+        channel: Channel,
+        lane: LaneId,
+        outgoing: Outgoing,
+    ) -> Result<Incoming, Unreachable> {
+        self.send(target, channel, lane, outgoing)?.await.map_err(|_| Unreachable(target.node()))
+    }
+
+    /// Whether every line to `node` is open.
+    pub fn reaches(&self, node: NodeId) -> bool {
+        self.peers.get(&node).is_some_and(|peer| peer.lines.iter().all(|line| line.lock().is_some()))
+    }
+
+    /// Every frame tells how far this node's disk has come, so a peer never counts an acknowledgement
+    /// that it could not later hold against a disk that has forgotten it.
+    fn queue(&self, wire: &mut Wire, id: u64, lane: LaneId, (message, body): Outgoing) {
+        wire.queue(
+            &Header { id, progress: self.store.progress(), lane: lane.0, message: Some(message) },
+            body,
+        );
+    }
+
+    /// The next frame that carries a message, exchanging signs of life meanwhile. Safe to cancel.
+    async fn receive(&self, wire: &mut Wire, peer: Replica) -> std::io::Result<(u64, LaneId, Incoming)> {
+        loop {
+            match wire.next().await? {
+                Event::Quiet => {
+                    wire.queue(&Header { progress: self.store.progress(), ..Header::default() }, vec![])
+                }
+                Event::Frame(Frame { header, body }) => {
+                    self.roster.lock().note_progress(peer, header.progress);
+                    if let Some(message) = header.message {
+                        return Ok((header.id, LaneId(header.lane), (message, body)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Peer {
+    fn line(&self, channel: Channel) -> &Mutex<Option<Line>> {
+        &self.lines[channel as usize - CHANNELS[0] as usize]
+    }
+}

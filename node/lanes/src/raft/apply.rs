@@ -1,0 +1,251 @@
+//! A lane's applied state, as openraft's state machine.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt};
+use loglane_records::{Offset, PartitionId};
+use loglane_store::{Checkpoint, LaneStore, Row, Store};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership, type_config::alias};
+use parking_lot::Mutex;
+use prost::Message;
+use rustc_hash::FxHashSet;
+use tokio::sync::Notify;
+
+use super::codec::{self, Proposal, SnapshotMetaMsg};
+use super::{Entry, LogId, SnapshotMeta, Types};
+use crate::proposals::{ProposalId, Proposals};
+use crate::{Applied, BadRow, Machine};
+
+/// The key of the one row that is the lane's and not the machine's.
+const OWN_KEY: [u8; 1] = [0];
+/// Applying a backlog lets the thread's other tasks run after this many bytes.
+const YIELD_BYTES: usize = 4 << 20;
+
+pub(crate) type Snapshot = alias::SnapshotOf<Types, Image>;
+
+/// A Raft snapshot's data: the lane's small state, and the records to pull before taking it over.
+#[derive(Default)]
+pub(crate) struct Image {
+    pub rows: Vec<Row>,
+    pub partitions: Vec<(PartitionId, Range<Offset>)>,
+}
+
+/// Everything behind a lane's one lock.
+pub(crate) struct State<M: ?Sized> {
+    pub meta: SnapshotMeta,
+    /// The last proposal that took effect.
+    chain: Option<ProposalId>,
+    /// What the last checkpoint captured; `None` when the next one has to replace every row.
+    captured: Option<Option<LogId>>,
+    pub proposals: Proposals,
+    pub machine: M,
+}
+
+#[derive(Message)]
+struct OwnRow {
+    #[prost(message, required, tag = "1")]
+    meta: SnapshotMetaMsg,
+    #[prost(message, tag = "2")]
+    chain: Option<ProposalId>,
+}
+
+impl<M: Machine> State<M> {
+    pub fn recover(machine: M, rows: Vec<Row>) -> Result<Self, BadRow> {
+        let (meta, proposals) = Default::default();
+        let mut state = Self { meta, chain: None, captured: None, proposals, machine };
+        state.restore(rows)?;
+        state.captured = Some(state.meta.last_log_id);
+        Ok(state)
+    }
+}
+
+impl<M: Machine + ?Sized> State<M> {
+    /// Ends this node's run as leader, if it has one.
+    pub fn end_run(&mut self) {
+        if self.proposals.end_run() {
+            self.machine.follow();
+        }
+    }
+
+    pub fn is_captured(&self) -> bool {
+        self.captured == Some(self.meta.last_log_id)
+    }
+
+    fn apply(&mut self, entry: Entry, store: &LaneStore) {
+        let id = codec::entry_id(entry.log_id);
+        self.meta.last_log_id = Some(entry.log_id);
+        if self.proposals.term().is_some_and(|own| own < id.term) {
+            self.end_run();
+        }
+        let proposal = match entry.payload {
+            EntryPayload::Normal(proposal) => proposal,
+            other => {
+                if let EntryPayload::Membership(membership) = other {
+                    self.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                }
+                self.proposals.settle(ProposalId::new(id.term, 0), false);
+                return;
+            }
+        };
+        // Raft can refuse one proposal and accept the next in the same term. The later one was decided
+        // on top of the refused one, so it is void.
+        let proposal_id = ProposalId::new(id.term, proposal.sequence());
+        let holds = proposal.is_opening() || self.chain.is_some_and(|last| last.next() == proposal_id);
+        if holds {
+            self.chain = Some(proposal_id);
+        }
+        if holds && !proposal.is_opening() {
+            let payload = store.position(id.index).expect("an entry is in the log until it is applied");
+            let at = Applied { index: id.index, term: id.term, position: payload + Proposal::HEADER_BYTES };
+            self.machine.apply(&proposal.body(), at);
+        }
+        if !holds && self.proposals.is_of_this_run(proposal_id) {
+            self.end_run();
+        }
+        if self.proposals.settle(proposal_id, holds) {
+            self.machine.lead(id.term);
+        }
+    }
+
+    fn own_row(&self) -> Row {
+        (OWN_KEY.into(), OwnRow { meta: (&self.meta).into(), chain: self.chain }.encode_to_vec())
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let mut rows = self.machine.rows();
+        rows.push(self.own_row());
+        rows
+    }
+
+    fn restore(&mut self, mut rows: Vec<Row>) -> Result<(), BadRow> {
+        if let Some((_, value)) = rows.extract_if(.., |(key, _)| *key == OWN_KEY).next() {
+            let own = OwnRow::decode(&value[..]).map_err(BadRow::new)?;
+            (self.meta, self.chain) = (own.meta.into(), own.chain);
+        }
+        rows.sort_unstable();
+        self.machine.restore(rows)
+    }
+}
+
+/// The part of a lane that exists before its Raft does.
+pub(crate) struct Shared {
+    pub state: Arc<Mutex<State<dyn Machine>>>,
+    pub store: LaneStore,
+    /// There may be something to propose.
+    pub work: Notify,
+    /// A run began or ended, or proposals were settled.
+    pub settled: Notify,
+}
+
+impl Shared {
+    pub fn new(state: Arc<Mutex<State<dyn Machine>>>, store: LaneStore) -> Arc<Self> {
+        Arc::new(Self { state, store, work: Notify::new(), settled: Notify::new() })
+    }
+
+    /// Changes the state, and wakes whoever may be waiting for that.
+    pub fn change<T>(&self, change: impl FnOnce(&mut State<dyn Machine>) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        if state.proposals.is_due() {
+            self.work.notify_one();
+        }
+        drop(state);
+        self.settled.notify_waiters();
+        result
+    }
+
+    /// Adds the lane to a checkpoint, and returns the last entry that this covers.
+    pub fn capture(&self, checkpoint: &mut Checkpoint) -> Option<LogId> {
+        let mut state = self.state.lock();
+        let mut changes = state.machine.changed_rows();
+        if state.captured.is_none() {
+            checkpoint.capture_all(&self.store, state.rows());
+        } else {
+            let (key, value) = state.own_row();
+            changes.push((key, Some(value)));
+            checkpoint.capture(&self.store, changes);
+        }
+        state.captured = Some(state.meta.last_log_id);
+        state.meta.last_log_id
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Applier {
+    pub shared: Arc<Shared>,
+    pub store: Store,
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, alias::StoredMembershipOf<Types>)> {
+        let meta = self.shared.state.lock().meta.clone();
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut bytes = 0;
+        while let Some((entry, responder)) = entries.next().await.transpose()? {
+            if let EntryPayload::Normal(proposal) = &entry.payload {
+                bytes += proposal.bytes();
+            }
+            self.shared.change(|state| state.apply(entry, &self.shared.store));
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+            if bytes >= YIELD_BYTES {
+                bytes = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    /// The records have been pulled and synced by now, so one checkpoint makes all of it true at once.
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Image) -> io::Result<()> {
+        let mut checkpoint = self.store.checkpoint().await;
+        let install = |state: &mut State<dyn Machine>| {
+            state.end_run();
+            state.proposals.give_up();
+            state.restore(image.rows)?;
+            (state.meta, state.captured) = (meta.clone(), None);
+            let kept: FxHashSet<_> = image.partitions.iter().map(|(partition, _)| *partition).collect();
+            let mut index = self.shared.store.index();
+            index.partitions().into_iter().filter(|p| !kept.contains(p)).for_each(|p| index.remove(p));
+            Ok::<_, BadRow>(())
+        };
+        self.shared.change(install).map_err(io::Error::other)?;
+        self.shared.capture(&mut checkpoint);
+        checkpoint.commit().await.map_err(io::Error::other)
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let state = self.shared.state.lock();
+        Ok(state.meta.last_log_id.map(|_| Snapshot {
+            meta: state.meta.clone(),
+            snapshot: Image { rows: state.rows(), partitions: state.machine.partitions() },
+        }))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = Image;
+
+    /// openraft purges only what a snapshot covers, and keeps only the meta of one that it has built. The
+    /// image is made when a follower needs it, by `get_current_snapshot`.
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        Ok(Snapshot { meta: self.shared.state.lock().meta.clone(), snapshot: Image::default() })
+    }
+}

@@ -1,0 +1,335 @@
+//! Raft's requests over the peer link: sending them, and answering them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use loglane_records::{LaneId, LogIndex, Term};
+use loglane_store::EntryId;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{AnyError, EmptyNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, Sleep};
+
+use super::apply::{Image, Snapshot};
+use super::{LogId, Raft, Types, Vote, codec};
+use crate::link::message::{Append, Appended, Ballot, Canvass, Channel, EntryHead, Message, Transfer};
+use crate::link::{Incoming, Link, Outgoing, Target};
+use crate::{Replica, catch_up};
+
+/// How much may be on its way to one follower of one lane.
+const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_REQUESTS: usize = 64;
+/// A follower that is connected but answers nothing for this long has a stuck disk. Giving up on it
+/// frees the log for purging.
+const STALL: Duration = Duration::from_secs(10);
+
+type RpcResult<T> = Result<T, RPCError<Types>>;
+
+pub(crate) struct Clients {
+    pub link: Arc<Link>,
+    pub lane: LaneId,
+}
+
+impl Clients {
+    fn client(&self, target: u64, channel: Channel) -> Client {
+        let target = Target::Replica(Replica::from_bits(target));
+        Client { link: self.link.clone(), lane: self.lane, target, channel }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Clients {
+    type Network = Client;
+
+    async fn new_client(&mut self, target: u64, _: &EmptyNode) -> Client {
+        self.client(target, Channel::Entries)
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, _: &EmptyNode) -> Client {
+        self.client(target, Channel::Heartbeats)
+    }
+}
+
+pub(crate) struct Client {
+    link: Arc<Link>,
+    lane: LaneId,
+    target: Target,
+    /// Where appends go.
+    channel: Channel,
+}
+
+impl Client {
+    async fn request(&self, channel: Channel, message: Message) -> RpcResult<Message> {
+        Ok(self.link.request(self.target, channel, self.lane, (message, vec![])).await.map_err(failed)?.0)
+    }
+
+    async fn canvass(&self, request: VoteRequest<Types>, pre_vote: bool) -> RpcResult<VoteResponse<Types>> {
+        let canvass = Canvass {
+            vote: request.vote.into(),
+            last: request.last_log_id.map(Into::into),
+            handed_over_by: request.leadership_transfer_from.map(Into::into),
+            pre_vote,
+        };
+        match self.request(Channel::Heartbeats, Message::Canvass(canvass)).await? {
+            Message::Ballot(Ballot { vote, last, granted }) => {
+                Ok(VoteResponse::new(Vote::from(vote), last.map(Into::into), granted))
+            }
+            other => Err(refused(other)),
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Client {
+    type SnapshotData = Image;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> RpcResult<AppendResult<Types>> {
+        let reply = Pipeline::new(self, stream::iter([request])).next().await;
+        reply.expect("a pipeline's first request is answered")
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        input: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move { Ok(Pipeline::new(self, input).boxed()) })
+    }
+
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        self.canvass(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> RpcResult<VoteResponse<Types>> {
+        self.canvass(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            reply = self.request(Channel::Bulk, catch_up::offer(vote, snapshot)) => match reply? {
+                Message::Installed(vote) => Ok(SnapshotResponse::new(vote.into())),
+                other => Err(refused(other).into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        let transfer = Transfer {
+            from: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().map(|&id| id.into()),
+        };
+        match self.request(Channel::Heartbeats, Message::Transfer(transfer)).await? {
+            Message::Done(()) => Ok(Ok(())),
+            other => Err(refused(other)),
+        }
+    }
+}
+
+/// Sends appends without waiting for the replies to earlier ones, and yields the replies in order.
+struct Pipeline<'c, S> {
+    client: &'c Client,
+    /// `None` once it has ended.
+    input: Option<S>,
+    sent_any: bool,
+    waiting: VecDeque<Sent>,
+    waiting_bytes: usize,
+    stall: Pin<Box<Sleep>>,
+}
+
+struct Sent {
+    reply: oneshot::Receiver<Incoming>,
+    bytes: usize,
+    at: Instant,
+}
+
+impl<'c, S> Pipeline<'c, S> {
+    fn new(client: &'c Client, input: S) -> Self {
+        let stall = Box::pin(tokio::time::sleep(STALL));
+        Self {
+            client,
+            input: Some(input),
+            sent_any: false,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            stall,
+        }
+    }
+
+    fn send(&mut self, request: AppendEntriesRequest<Types>) -> RpcResult<()> {
+        let Client { link, lane, target, channel } = self.client;
+        // openraft follows each commit with an empty append to say so, which would double the messages of
+        // a lightly loaded lane. The next entry or heartbeat says it too, and only metadata is urgent.
+        if std::mem::replace(&mut self.sent_any, true)
+            && request.entries.is_empty()
+            && *lane != LaneId::CONTROL
+        {
+            return Ok(());
+        }
+        let (entries, body): (_, Vec<_>) = (request.entries.into_iter().map(codec::encode_entry))
+            .map(|entry| {
+                (EntryHead { term: entry.id.term.0, len: entry.payload.len() as u32 }, entry.payload)
+            })
+            .unzip();
+        let append = Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            committed: request.leader_commit.map(Into::into),
+            entries,
+        };
+        let bytes = body.iter().map(Bytes::len).sum();
+        let reply = link.send(*target, *channel, *lane, (Message::Append(append), body)).map_err(failed)?;
+        self.waiting.push_back(Sent { reply, bytes, at: Instant::now() });
+        self.waiting_bytes += bytes;
+        Ok(())
+    }
+}
+
+impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Stream for Pipeline<'_, S> {
+    type Item = RpcResult<AppendResult<Types>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        while this.waiting_bytes < WINDOW_BYTES
+            && this.waiting.len() < WINDOW_REQUESTS
+            && let Some(input) = &mut this.input
+            && let Poll::Ready(request) = input.poll_next_unpin(cx)
+        {
+            match request.map(|request| this.send(request)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => return this.fail(error),
+                None => this.input = None,
+            }
+        }
+        let Some(oldest) = this.waiting.front_mut() else {
+            return if this.input.is_some() { Poll::Pending } else { Poll::Ready(None) };
+        };
+        let Poll::Ready(reply) = oldest.reply.poll_unpin(cx) else {
+            while this.stall.deadline() < oldest.at + STALL {
+                ready!(this.stall.poll_unpin(cx));
+                this.stall.as_mut().reset(oldest.at + STALL);
+            }
+            ready!(this.stall.poll_unpin(cx));
+            return this.fail(failed("the follower has stopped answering"));
+        };
+        this.waiting_bytes -= oldest.bytes;
+        this.waiting.pop_front();
+        match reply {
+            Ok((Message::Appended(appended), _)) => Poll::Ready(Some(Ok(append_result(appended)))),
+            Ok((other, _)) => this.fail(refused(other)),
+            Err(closed) => this.fail(failed(closed)),
+        }
+    }
+}
+
+impl<S> Pipeline<'_, S> {
+    fn fail<T>(&mut self, error: RPCError<Types>) -> Poll<Option<RpcResult<T>>> {
+        self.input = None;
+        self.waiting.clear();
+        Poll::Ready(Some(Err(error)))
+    }
+}
+
+fn append_result(appended: Appended) -> AppendResult<Types> {
+    if let Some(vote) = appended.higher_vote {
+        return Err(AppendError::HigherVote(vote.into()));
+    }
+    let Some(conflict) = appended.conflict else { return Ok(appended.matched.map(Into::into)) };
+    let hint: Vec<_> = appended.conflict_hint.into_iter().map(Into::into).collect();
+    Err(AppendError::Conflict { log_id: conflict.into(), hint: Some(ConflictHint::new(hint)) })
+}
+
+fn failed(cause: impl ToString) -> RPCError<Types> {
+    openraft::errors::Unreachable::new(&AnyError::error(cause.to_string())).into()
+}
+
+fn refused(reply: Message) -> RPCError<Types> {
+    match reply {
+        Message::Refused(reason) => failed(reason),
+        _ => failed("the reply does not fit the request"),
+    }
+}
+
+pub(crate) async fn answer_append(raft: &Raft, append: Append, mut body: Bytes) -> io::Result<Outgoing> {
+    let prev_log_id: Option<LogId> = append.previous.map(Into::into);
+    let entry = |(head, index): (EntryHead, u64)| {
+        if body.len() < head.len as usize {
+            return Err(io::Error::other("an append's body is too short"));
+        }
+        let id = EntryId { term: Term(head.term), index: LogIndex(index) };
+        codec::decode_entry(loglane_store::Entry { id, payload: body.split_to(head.len as usize) })
+    };
+    let request = AppendEntriesRequest {
+        vote: append.vote.into(),
+        prev_log_id,
+        entries: append
+            .entries
+            .into_iter()
+            .zip(prev_log_id.next_index()..)
+            .map(entry)
+            .collect::<Result<_, _>>()?,
+        leader_commit: append.committed.map(Into::into),
+    };
+    let mut appended = Appended::default();
+    match raft.append_entries(request).await.map_err(io::Error::other)? {
+        Ok(matched) => appended.matched = matched.map(Into::into),
+        Err(AppendError::HigherVote(vote)) => appended.higher_vote = Some(vote.into()),
+        Err(AppendError::Conflict { log_id, hint }) => {
+            appended.conflict = Some(log_id.into());
+            appended.conflict_hint = hint.into_iter().flat_map(|hint| hint.log_ids).map(Into::into).collect();
+        }
+    }
+    Ok((Message::Appended(appended), vec![]))
+}
+
+pub(crate) async fn answer_canvass(raft: &Raft, canvass: Canvass) -> io::Result<Outgoing> {
+    let request = VoteRequest {
+        vote: canvass.vote.into(),
+        last_log_id: canvass.last.map(Into::into),
+        leadership_transfer_from: canvass.handed_over_by.map(Into::into),
+    };
+    let response = if canvass.pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+    let VoteResponse { vote, vote_granted, last_log_id } = response.map_err(io::Error::other)?;
+    let ballot = Ballot { vote: vote.into(), last: last_log_id.map(Into::into), granted: vote_granted };
+    Ok((Message::Ballot(ballot), vec![]))
+}
+
+pub(crate) async fn answer_transfer(raft: &Raft, transfer: Transfer) -> io::Result<Outgoing> {
+    let request =
+        TransferLeaderRequest::new(transfer.from.into(), transfer.to, transfer.last.map(Into::into));
+    raft.handle_transfer_leader(request).await.map_err(io::Error::other)?.map_err(io::Error::other)?;
+    Ok((Message::Done(()), vec![]))
+}

@@ -1,0 +1,229 @@
+//! The tasks that keep a lane's run in step with Raft: starting it, feeding it, and handing it over.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use loglane_records::{NodeId, Term};
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::OneshotResponder;
+use openraft::{Instant as _, LogIdOptionExt, type_config::alias};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+use crate::lane::Core;
+use crate::raft::{HEARTBEAT, LEASE, Membership, Types};
+use crate::{Fatal, Replica};
+
+/// How long the other members leave it to the preferred one to start a new lane.
+const HEAD_START: Duration = Duration::from_millis(500);
+/// A run outlasts its lease by this long. It takes nothing new meanwhile, but keeps its working state.
+const LAPSE_PATIENCE: Duration = Duration::from_secs(1);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
+/// How often a follower whose leader has gone looks whether its turn to campaign has come.
+const VIGIL: Duration = Duration::from_millis(10);
+/// Followers campaign this far apart, so that they do not split the vote.
+const CAMPAIGN_STAGGER: Duration = Duration::from_millis(60);
+/// A voter is in sync while it holds what the leader held between one and two of these ago.
+const IN_SYNC_LAG: Duration = Duration::from_secs(2);
+/// For each of a handover's two waits: the successor catching up, and its election.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Writes a new lane's first entry. Every first member would write the same one.
+pub(crate) async fn initialize(core: Arc<Core>) {
+    let Some(place) = core.first_members.iter().position(|&member| member == core.link.me) else { return };
+    if place > 0 {
+        sleep(HEAD_START).await;
+    }
+    if core.shared.store.last().is_none() {
+        let voters: BTreeSet<_> = core.first_members.iter().map(|member| member.to_bits()).collect();
+        // Refused if a leader or a candidate has reached this replica first, which is as good.
+        core.raft.initialize(Membership::new_with_defaults(vec![voters], [])).await.ok();
+    }
+}
+
+/// Gives Raft each proposal that falls due, and ends the run when one is refused.
+pub(crate) async fn propose(core: Arc<Core>) {
+    let mut replies = FuturesOrdered::new();
+    loop {
+        let next = core.shared.state.lock().proposals.next();
+        if let Some((id, proposal)) = next {
+            let (responder, reply) = OneshotResponder::new_pair();
+            let leader = alias::CommittedLeaderIdOf::<Types>::new(id.term().0);
+            // If Raft has stopped the responder is dropped, which reads as a refusal.
+            core.raft.write(proposal).with_leader(leader).responder(responder).await.ok();
+            replies.push_back(async move { (id, matches!(reply.await, Ok(Ok(_)))) });
+            continue;
+        }
+        tokio::select! {
+            biased;
+            Some((id, accepted)) = replies.next() => if !accepted {
+                // The entry may commit even so. Only applying the log can tell.
+                if core.shared.state.lock().proposals.is_of_this_run(id) {
+                    core.shared.change(|state| state.end_run());
+                    sleep(REFUSAL_PAUSE).await;
+                }
+            },
+            () = core.shared.work.notified() => {}
+        }
+    }
+}
+
+/// Starts and ends runs as Raft's leadership comes and goes, and tells the cluster.
+pub(crate) async fn follow_raft(core: Arc<Core>) {
+    let (mut metrics, mut votes) = (core.raft.metrics(), core.raft.watch_vote_progress());
+    let mut in_sync = InSync::default();
+    let (mut announced, mut last_campaign) = (None, Instant::now());
+    loop {
+        let settled = core.shared.settled.notified();
+        if let Err(error) = &metrics.borrow_and_update().running_state {
+            return core.link.tasks.fail(Fatal::Failed(format!("lane {} has stopped: {error}", core.id)));
+        }
+        align_run(&core);
+
+        let term = core.leading_term();
+        core.link.directory.announce(core.id, term.map(|term| (term, in_sync.update(&core, term))));
+        if let Some(term) = term
+            && announced.replace(term) != Some(term)
+        {
+            info!(lane = %core.id, %term, "leading");
+        }
+
+        let turn = turn_to_campaign(&core);
+        if turn == Some(Duration::ZERO) && last_campaign.elapsed() >= 2 * CAMPAIGN_STAGGER {
+            last_campaign = Instant::now();
+            core.raft.trigger().elect(true).await.ok();
+        }
+
+        // Metrics change with every entry, so they are watched only while a run is about to start.
+        let starting = term.is_none() && core.metrics(|m| m.state.is_leader() || m.state.is_candidate());
+        tokio::select! {
+            () = sleep(if turn.is_some() { VIGIL } else { HEARTBEAT }) => {}
+            Ok(()) = votes.changed() => {}
+            Ok(()) = metrics.changed(), if starting => {}
+            () = settled, if starting => {}
+        }
+    }
+}
+
+fn align_run(core: &Core) {
+    let mut state = core.shared.state.lock();
+    let stuck = state.proposals.expire(Instant::now());
+    if state.proposals.term().is_some_and(|term| stuck || !core.has_lease(term, LAPSE_PATIENCE)) {
+        state.end_run();
+        core.shared.settled.notify_waiters();
+    }
+    if let Some((term, _)) = core.confirmation()
+        && core.has_lease(term, Duration::ZERO)
+        && state.proposals.term().is_none()
+        && !state.proposals.paused
+    {
+        state.proposals.start_run(term);
+        core.shared.work.notify_one();
+    }
+}
+
+/// How long until this follower should campaign, if the leader's connection has closed: there is nothing
+/// to wait for then but the end of its lease.
+fn turn_to_campaign(core: &Core) -> Option<Duration> {
+    let directory = &core.link.directory;
+    core.metrics(|metrics| {
+        let leader =
+            metrics.current_leader.filter(|&leader| !directory.is_alive(Replica::from_bits(leader).node))?;
+        let mut heirs: Vec<_> =
+            metrics.membership_config.voter_ids().filter(|&voter| voter != leader).collect();
+        // A different heir goes first in each lane, which spreads the dead node's load.
+        let shift = core.id.0 as usize % heirs.len().max(1);
+        heirs.rotate_left(shift);
+        let rank = heirs.iter().position(|&heir| heir == metrics.id).filter(|_| !directory.is_stopping())?;
+        let silence = metrics.last_leader_contact?.elapsed();
+        Some((LEASE + VIGIL + CAMPAIGN_STAGGER * rank as u32).saturating_sub(silence))
+    })
+}
+
+/// Where the leader's log ended at its last two looks.
+#[derive(Default)]
+struct InSync {
+    looked: Option<(Term, Instant)>,
+    recent_end: u64,
+    required_end: u64,
+}
+
+impl InSync {
+    fn update(&mut self, core: &Core, term: Term) -> Vec<NodeId> {
+        let now = Instant::now();
+        core.metrics(|metrics| {
+            let end = metrics.local_committed.next_index();
+            match self.looked {
+                Some((then, at)) if then == term && now < at + IN_SYNC_LAG => {}
+                looked => {
+                    let same_term = looked.is_some_and(|(then, _)| then == term);
+                    let required_end = if same_term { self.recent_end } else { 0 };
+                    *self = Self { looked: Some((term, now)), recent_end: end, required_end };
+                }
+            }
+            let keeps_up = |voter: &u64| {
+                let matched = metrics.replication.as_ref().and_then(|all| *all.get(voter)?);
+                core.is_present(Replica::from_bits(*voter)) && matched.next_index() >= self.required_end
+            };
+            let voters =
+                metrics.membership_config.voter_ids().filter(|voter| *voter == metrics.id || keeps_up(voter));
+            voters.map(|voter| Replica::from_bits(voter).node).collect()
+        })
+    }
+}
+
+impl Core {
+    /// Whether this very incarnation of a peer is connected.
+    pub(crate) fn is_present(&self, replica: Replica) -> bool {
+        self.link.directory.presence(replica.node).is_some_and(|presence| presence.replica == replica)
+    }
+
+    /// The voters that could take over, with the index after their last entry.
+    pub(crate) fn successors(&self) -> Vec<(Replica, u64)> {
+        let willing = |replica: Replica| {
+            let presence = self.link.directory.presence(replica.node);
+            presence.is_some_and(|p| p.replica == replica && !p.stopping) && self.link.reaches(replica.node)
+        };
+        self.metrics(|metrics| {
+            let end = |voter| Some(metrics.replication.as_ref()?.get(&voter)?.next_index());
+            let voters =
+                metrics.membership_config.voter_ids().map(Replica::from_bits).filter(|&v| willing(v));
+            voters.filter_map(|voter| Some((voter, end(voter.to_bits())?))).collect()
+        })
+    }
+
+    /// Lets the proposals under way finish, then passes the lead to `successor`, so that no write is left
+    /// with an unknown outcome. Returns whether another node leads now.
+    pub(crate) async fn hand_over(&self, successor: Replica) -> bool {
+        let _one_at_a_time = self.handing_over.lock().await;
+        let Some((term, _)) = self.confirmation() else { return true };
+        self.shared.change(|state| state.proposals.paused = true);
+        self.link.directory.announce(self.id, None);
+        let transferred = self.transfer(successor, term).await;
+        self.shared.change(|state| state.proposals.paused = false);
+        transferred
+    }
+
+    async fn transfer(&self, successor: Replica, term: Term) -> bool {
+        let level = async {
+            self.wait_until(|| self.shared.state.lock().proposals.is_drained()).await;
+            let holds_all = |metrics: &crate::raft::Metrics| {
+                let matched = metrics.replication.as_ref().and_then(|all| *all.get(&successor.to_bits())?);
+                matched.index() == metrics.last_log_index
+            };
+            self.raft.wait(None).metrics(holds_all, "the successor holds every entry").await
+        };
+        if !matches!(timeout(HANDOVER_PATIENCE, level).await, Ok(Ok(_))) {
+            return false;
+        }
+        // The transfer frees the followers of their lease, so the run has to end first.
+        self.shared.change(|state| state.end_run());
+        let mut changes = self.link.directory.changes();
+        self.raft.trigger().transfer_leader(successor.to_bits()).await.ok();
+        let succeeded = |(): &()| self.link.directory.leadership(self.id).is_some_and(|new| new.term > term);
+        matches!(timeout(HANDOVER_PATIENCE, changes.wait_for(succeeded)).await, Ok(Ok(_)))
+    }
+}

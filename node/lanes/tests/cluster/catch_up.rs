@@ -1,0 +1,67 @@
+use loglane_records::Offset;
+
+use crate::cluster::{Cluster, eventually};
+use crate::journal::PARTITION;
+
+const RETENTION_BYTES: u64 = 256 << 10;
+
+/// Node 2 is down, and the others have purged all that it lacks.
+async fn left_behind(seed: u64, records: usize) -> Cluster {
+    let mut cluster = Cluster::start(seed, RETENTION_BYTES).await;
+    cluster.write(5, 100).await;
+    cluster.assert_whole(2).await;
+    let last = cluster.node(2).lane.store().last().unwrap().index;
+    cluster.crash(&[2]).await;
+    cluster.write(records, 100 << 10).await;
+    for node in [0, 1] {
+        let store = cluster.node(node).lane.store();
+        eventually("the log is purged", || store.purged().is_some_and(|purged| purged.index > last)).await;
+    }
+    cluster
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_was_away_past_the_purge_gets_records_and_state_and_keeps_them() {
+    let mut cluster = left_behind(1, 20).await;
+    cluster.boot(&[2]).await;
+    cluster.assert_whole(2).await;
+
+    // Only node 2 has the last write, so it has to lead.
+    cluster.crash(&[1]).await;
+    cluster.write(1, 100).await;
+    cluster.crash(&[0, 2]).await;
+    cluster.boot(&[1, 2]).await;
+    cluster.write(1, 100).await;
+    assert_eq!(cluster.leader(), Some(2));
+    cluster.assert_whole(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_power_cut_during_the_transfer_leaves_no_state_without_its_records() {
+    let mut cluster = left_behind(2, 100).await;
+    let mut interrupted = 0;
+    for changes in 0.. {
+        cluster.boot(&[2]).await;
+        cluster.disks[2].cut_power_after(changes);
+        let node = cluster.node(2).clone();
+        let caught_up = || node.lane.lock().end.0 == cluster.written.len() as i64;
+        tokio::select! {
+            _ = node.host.failed() => {}
+            () = eventually("it catches up", caught_up) => break,
+        }
+        interrupted += usize::from(node.lane.store().index().end(PARTITION) > Offset(5));
+        cluster.crash(&[2]).await;
+
+        // Alone, it has to be able to serve all that its state claims.
+        cluster.switch.cut(2, 0);
+        cluster.switch.cut(2, 1);
+        cluster.boot(&[2]).await;
+        assert!(cluster.written.starts_with(&cluster.read(2).await));
+        cluster.crash(&[2]).await;
+        cluster.switch.heal();
+    }
+    assert!(interrupted > 0, "no cut fell within the transfer");
+    cluster.crash(&[2]).await;
+    cluster.boot(&[2]).await;
+    cluster.assert_whole(2).await;
+}

@@ -1,0 +1,87 @@
+use std::time::Duration;
+
+use loglane_lanes::{Failure, NotLeader};
+use loglane_records::NodeId;
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::{Cluster, LANE, NODES, eventually};
+use crate::{KEEP_ALL, journal};
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_leader_is_replaced_as_its_lease_ends_and_gets_the_lead_back() {
+    let mut cluster = Cluster::start(1, KEEP_ALL).await;
+    cluster.write(10, 100).await;
+    let died = Instant::now();
+    cluster.crash(&[0]).await;
+    cluster.write(10, 100).await;
+    assert!(died.elapsed() < Duration::from_millis(500), "took {:?} of simulated time", died.elapsed());
+
+    cluster.boot(&[0]).await;
+    cluster.await_leader(0).await;
+    cluster.assert_whole(0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_isolated_leader_stops_leading_before_another_starts() {
+    let mut cluster = Cluster::start(2, KEEP_ALL).await;
+    let old = cluster.node(0).clone();
+    cluster.switch.cut(0, 1);
+    cluster.switch.cut(0, 2);
+    let (_, stranded) = journal::draft(&old.lane, 999, 8).unwrap();
+    let barrier = tokio::spawn({
+        let lane = old.lane.clone();
+        async move { lane.barrier().await }
+    });
+
+    eventually("another node leads", || cluster.leader().is_some_and(|leader| leader != 0)).await;
+    assert_eq!(old.host.leadership(LANE), None, "it must not name itself");
+    assert_eq!(barrier.await.unwrap(), Err(NotLeader), "though asked within the lease");
+    assert_eq!(stranded.committed().await, Err(Failure::Unknown));
+
+    cluster.write(5, 100).await;
+    cluster.switch.heal();
+    cluster.assert_whole(0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_waits_for_a_synced_majority_and_not_for_more() {
+    let mut cluster = Cluster::start(3, KEEP_ALL).await;
+    cluster.disks[1].stall_syncs(true);
+    cluster.write(3, 100).await;
+
+    cluster.disks[2].stall_syncs(true);
+    let (_, ticket) = journal::draft(&cluster.node(0).lane, 4, 8).unwrap();
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(ticket.outcome(), None);
+    assert_eq!(cluster.node(0).lane.lock().end.0, 3, "nobody can read it either");
+    cluster.disks[2].stall_syncs(false);
+    assert_eq!(ticket.committed().await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopping_leader_finishes_its_writes_and_hands_over_without_a_timeout() {
+    let mut cluster = Cluster::start(4, KEEP_ALL).await;
+    let (_, ticket) = journal::draft(&cluster.node(0).lane, 1, 8).unwrap();
+    cluster.written.push(1);
+    let asked = Instant::now();
+    cluster.stop(0).await;
+    assert_eq!(ticket.outcome(), Some(Ok(())));
+    cluster.write(1, 8).await;
+    assert!(asked.elapsed() < Duration::from_millis(100), "took {:?} of simulated time", asked.elapsed());
+    cluster.assert_whole(1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_was_cut_off_comes_back_without_an_election() {
+    let cluster = Cluster::start(5, KEEP_ALL).await;
+    let before = cluster.node(0).host.leadership(LANE).unwrap();
+    cluster.switch.cut(2, 0);
+    let in_sync = || cluster.node(1).host.leadership(LANE).unwrap().in_sync;
+    eventually("it is out of sync", || in_sync() == [NodeId(0), NodeId(1)]).await;
+    sleep(Duration::from_secs(5)).await;
+    cluster.switch.heal();
+    for node in NODES {
+        eventually("all is as before", || cluster.node(node).host.leadership(LANE).as_ref() == Some(&before))
+            .await;
+    }
+}

@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use loglane_lanes::{Fatal, StartError};
+use tokio::time::{sleep, timeout};
+
+use crate::KEEP_ALL;
+use crate::cluster::{Cluster, NODES};
+
+/// Node 2 alone lacks the last writes; node 1 alone shares them with the leader.
+async fn write_without_node_2(cluster: &mut Cluster) {
+    cluster.crash(&[2]).await;
+    cluster.write(5, 100).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiped_node_does_not_vote_until_it_has_caught_up() {
+    let mut cluster = Cluster::start(1, KEEP_ALL).await;
+    write_without_node_2(&mut cluster).await;
+    cluster.crash(&[0, 1]).await;
+    cluster.wipe(1);
+    cluster.boot(&[1, 2]).await;
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(cluster.leader(), None, "neither of the two has the acknowledged writes");
+
+    cluster.boot(&[0]).await;
+    cluster.await_leader(0).await;
+    cluster.crash(&[0]).await;
+    cluster.write(5, 100).await;
+    cluster.assert_whole(1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_started_from_an_old_volume_becomes_a_new_replica() {
+    let mut cluster = Cluster::start(2, KEEP_ALL).await;
+    cluster.write(5, 100).await;
+    let old = cluster.node(1).host.me();
+    cluster.stop(1).await;
+    let yesterday = cluster.back_up(1);
+    cluster.boot(&[1]).await;
+    cluster.await_leader(0).await;
+    write_without_node_2(&mut cluster).await;
+
+    cluster.crash(&[1]).await;
+    cluster.stop(0).await;
+    cluster.restore(1, yesterday);
+    cluster.boot(&[0, 1]).await;
+    assert_eq!(cluster.node(1).host.failed().await, Fatal::Reborn);
+    cluster.stop(1).await;
+
+    cluster.boot(&[1, 2]).await;
+    assert_ne!(cluster.node(1).host.me(), old);
+    cluster.await_leader(0).await;
+    cluster.crash(&[0]).await;
+    cluster.write(5, 100).await;
+    cluster.assert_whole(1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_empty_founders_do_not_found_a_second_cluster() {
+    let mut cluster = Cluster::start(3, KEEP_ALL).await;
+    let cluster_id = cluster.node(2).host.cluster_id().to_owned();
+    cluster.crash(&NODES).await;
+    let mut empty = [0, 1].map(|node| {
+        cluster.wipe(node);
+        tokio::spawn(Cluster::launch(cluster.config(node)))
+    });
+    assert!(timeout(Duration::from_secs(10), &mut empty[0]).await.is_err());
+
+    cluster.boot(&[2]).await;
+    for started in empty {
+        assert_eq!(started.await.unwrap().unwrap().host.cluster_id(), cluster_id);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_directory_of_another_cluster_is_refused() {
+    let (mut ours, mut theirs) = (Cluster::start(4, KEEP_ALL).await, Cluster::start(5, KEEP_ALL).await);
+    ours.stop(2).await;
+    theirs.stop(2).await;
+    ours.restore(2, theirs.back_up(2));
+    assert!(matches!(Cluster::launch(ours.config(2)).await, Err(StartError::OtherCluster { .. })));
+    ours.write(1, 8).await;
+}

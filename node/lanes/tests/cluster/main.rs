@@ -1,0 +1,12 @@
+//! Whole clusters in one process. Time is tokio's paused clock, so no test depends on the machine's speed.
+
+mod catch_up;
+mod chaos;
+mod cluster;
+mod journal;
+mod leadership;
+mod lost_disks;
+mod network;
+
+/// More than any test writes.
+const KEEP_ALL: u64 = 1 << 30;
