@@ -1,1 +1,78 @@
-//! Loglane's broker core.
+//! The broker core: produce, fetch, coordinate and administer, each written once for every listener.
+//!
+//! It joins the rules of `loglane-state` and `loglane-groups` to the lanes and the store. It does not
+//! know which listener asked, and none of its types is a wire type.
+
+pub mod admin;
+pub mod cluster;
+mod control;
+pub mod coordinator;
+mod data;
+mod error;
+pub mod fetch;
+pub mod offsets;
+pub mod produce;
+
+use std::sync::Arc;
+
+use loglane_lanes::{Host, Lane, Replica, StartError};
+use loglane_records::LaneId;
+use loglane_state::Settings;
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::cluster::Advertised;
+use self::control::Control;
+use self::data::DataMachine;
+pub use self::error::Error;
+
+/// One node's broker.
+pub struct Broker {
+    host: Host,
+    settings: Settings,
+    control: Control,
+    coordinator: coordinator::Runtime,
+    validator: produce::Validator,
+    /// The data lanes of which this node has a replica.
+    lanes: RwLock<FxHashMap<LaneId, Lane<DataMachine>>>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Broker {
+    pub async fn start(host: Host, settings: Settings, me: Advertised) -> Result<Arc<Self>, StartError> {
+        let broker = Arc::new(Self {
+            control: Control::open(&host, &settings, me).await?,
+            host,
+            settings,
+            coordinator: coordinator::Runtime::default(),
+            validator: produce::Validator::default(),
+            lanes: RwLock::default(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        });
+        broker.start_control();
+        broker.tasks.spawn(broker.clone().run_coordinator_timers());
+        Ok(broker)
+    }
+
+    /// Ends the broker's own tasks. The lanes run until the host is closed.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn lane(&self, id: LaneId) -> Option<Lane<DataMachine>> {
+        self.lanes.read().get(&id).cloned()
+    }
+
+    async fn open_lane(&self, id: LaneId, first_members: Vec<Replica>) -> Result<(), StartError> {
+        let machine = DataMachine::new(self.host.store().lane(id));
+        let lane = self.host.open_lane(id, first_members, machine).await?;
+        self.lanes.write().insert(id, lane);
+        Ok(())
+    }
+}

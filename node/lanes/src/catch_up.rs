@@ -90,7 +90,7 @@ async fn pull(core: &Core, store: &Store, source: Replica, mut wanted: VecDeque<
         }
         for (span, len) in spans.iter().zip(lens).filter(|(_, len)| *len > 0) {
             let batches = body.split_to(len as usize);
-            verify(&batches, span)?;
+            check_offsets(&batches, span)?;
             own.append_pulled(PartitionId::from_bits(span.partition), batches).map_err(io::Error::other)?;
         }
         spans.into_iter().rev().for_each(|span| wanted.push_front(span));
@@ -99,12 +99,12 @@ async fn pull(core: &Core, store: &Store, source: Replica, mut wanted: VecDeque<
     Ok(())
 }
 
-/// Damage on the source's disk must not spread.
-fn verify(batches: &Bytes, span: &Span) -> io::Result<()> {
+/// Damage on the source's disk must not spread. The store checks the CRCs, which do not cover offsets.
+fn check_offsets(batches: &Bytes, span: &Span) -> io::Result<()> {
     let mut next = Offset(span.from);
     for batch in loglane_records::batches(batches) {
         let batch = batch.map_err(io::Error::other)?;
-        if !batch.crc_matches() || batch.base_offset() < next || batch.last_offset().0 >= span.below {
+        if batch.base_offset() < next || batch.last_offset().0 >= span.below {
             let partition = PartitionId::from_bits(span.partition);
             return Err(io::Error::other(format!(
                 "the batch pulled for offset {next} of {partition} is damaged"

@@ -36,6 +36,7 @@ pub(crate) struct Frame {
     pub body: Bytes,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
 pub(crate) enum Event {
     Frame(Frame),
     /// Nothing has been sent for a while: the peer expects a sign of life.

@@ -1,0 +1,155 @@
+//! A data lane's state machine: its partitions, and the groups whose offsets they hold.
+
+mod command;
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes, BytesMut};
+use loglane_lanes::{Applied, BadRow, Machine};
+use loglane_records::{LeaderEpoch, Offset, PartitionId, ProducerId, Term, TopicSerial, ValidBatch};
+use loglane_state::OFFSETS_SERIAL;
+use loglane_state::partition::{Admission, Partitions, Pending};
+use loglane_store::{IndexWriter, LaneStore, Row, RowChange};
+
+pub(crate) use self::command::draft_topics;
+use self::command::{Command, Topics};
+use crate::produce::Unsynced;
+use crate::{Error, coordinator, fetch};
+
+/// The key of the row that holds `metadata_version`.
+const VERSION_KEY: [u8; 1] = [b'v'];
+
+pub(crate) struct DataMachine {
+    pub partitions: Partitions,
+    pub watchers: fetch::Watchers,
+    pub shards: coordinator::Shards,
+    pub unsynced: Unsynced,
+    /// The working state of this node's run as leader, and that run's epoch.
+    pending: Pending,
+    epoch: LeaderEpoch,
+    metadata_version: u64,
+    store: LaneStore,
+}
+
+impl DataMachine {
+    pub fn new(store: LaneStore) -> Self {
+        let (partitions, watchers, shards, unsynced, pending, epoch) = Default::default();
+        Self { partitions, watchers, shards, unsynced, pending, epoch, metadata_version: 0, store }
+    }
+
+    /// The version of the cluster's metadata that the set of partitions follows.
+    pub fn metadata_version(&self) -> u64 {
+        self.metadata_version
+    }
+
+    /// As leader, gives a batch its offsets and drafts it.
+    pub fn append(
+        &mut self,
+        draft: &mut BytesMut,
+        id: PartitionId,
+        batch: &ValidBatch,
+    ) -> Result<Admission, Error> {
+        // The metadata knows a partition a moment before its lane does.
+        let partition = self.partitions.get(id).ok_or(Error::NotLeader)?;
+        let admission = self.pending.admit(id, partition, batch)?;
+        if !admission.is_duplicate {
+            command::draft_append(draft, id, batch, admission.base, self.epoch);
+        }
+        Ok(admission)
+    }
+
+    /// Whether a batch of the producer is committed in the partition.
+    pub fn has_stored(&self, id: PartitionId, producer: ProducerId) -> bool {
+        self.partitions.get(id).is_some_and(|partition| partition.knows(producer))
+    }
+
+    /// Whether a batch of the producer is on its way into the partition.
+    pub fn has_drafted(&self, id: PartitionId, producer: ProducerId) -> bool {
+        self.pending.knows(id, producer)
+    }
+
+    fn apply_topics(&mut self, Topics { version, topics }: Topics, index: &mut IndexWriter<'_>) {
+        self.metadata_version = self.metadata_version.max(version);
+        for topic in topics {
+            let serial = TopicSerial(topic.serial);
+            if topic.partitions.is_empty() {
+                for id in self.partitions.delete_topic(serial) {
+                    self.pending.deleted(id);
+                    index.remove(id);
+                }
+                self.watchers.wake_all();
+            }
+            for partition in topic.partitions {
+                self.partitions.create(PartitionId { topic: serial, index: partition });
+            }
+        }
+    }
+
+    fn version_row(&self) -> Row {
+        (VERSION_KEY.into(), self.metadata_version.to_be_bytes().into())
+    }
+}
+
+impl Machine for DataMachine {
+    fn apply(&mut self, body: &Bytes, at: Applied) {
+        let store = self.store.clone();
+        let mut index = store.index();
+        let mut rest = &body[..];
+        while !rest.is_empty() {
+            match Command::take(&mut rest) {
+                Command::Append { partition, batch } => {
+                    let len = batch.bytes().len();
+                    self.pending.applied(partition, batch);
+                    if self.partitions.append(partition, batch) {
+                        index.add(partition, batch, at.position + (body.len() - rest.len() - len));
+                        self.watchers.appended(partition, len);
+                        if partition.topic == OFFSETS_SERIAL {
+                            self.shards.apply(partition.index, batch);
+                        }
+                    }
+                }
+                Command::Topics(topics) => self.apply_topics(topics, &mut index),
+            }
+        }
+    }
+
+    fn lead(&mut self, term: Term) {
+        self.epoch = term.into();
+        self.watchers.wake_all();
+    }
+
+    fn follow(&mut self) {
+        (self.pending, self.unsynced) = Default::default();
+        self.shards.follow();
+        self.watchers.wake_all();
+    }
+
+    fn changed_rows(&mut self) -> Vec<RowChange> {
+        let (key, version) = self.version_row();
+        let mut rows = self.partitions.changed_rows();
+        rows.extend(self.shards.changed_rows());
+        rows.push((key, Some(version)));
+        rows
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let mut rows = self.partitions.rows();
+        rows.extend(self.shards.rows());
+        rows.push(self.version_row());
+        rows
+    }
+
+    fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow> {
+        self.partitions = Partitions::from_rows(&rows).map_err(BadRow::new)?;
+        self.shards.restore(&rows)?;
+        if let Some((_, version)) = rows.iter().find(|(key, _)| *key == VERSION_KEY) {
+            self.metadata_version = (&version[..]).try_get_u64().map_err(BadRow::new)?;
+        }
+        self.watchers.wake_all();
+        Ok(())
+    }
+
+    fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
+        self.partitions.iter().map(|(id, partition)| (id, partition.start()..partition.end())).collect()
+    }
+}

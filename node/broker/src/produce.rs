@@ -1,0 +1,210 @@
+//! Produce: check each batch, order it into its lane, and answer once it is as safe as was asked.
+
+mod session;
+mod unsynced;
+mod validator;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use loglane_lanes::{Lane, Leader, Ticket};
+use loglane_records::{LaneId, Offset, PartitionId, ValidBatch};
+use loglane_state::Topic;
+use loglane_state::config::TimestampType;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+pub use self::session::ProduceSession;
+pub(crate) use self::unsynced::Unsynced;
+pub(crate) use self::validator::Validator;
+use crate::data::DataMachine;
+use crate::{Broker, Error};
+
+/// What the producer waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    None,
+    /// A synced majority, unless the topic has chosen asynchronous flush.
+    Leader,
+    /// A synced majority.
+    All,
+}
+
+/// One batch for one partition.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub topic: Arc<Topic>,
+    pub partition: i32,
+    pub records: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base: Offset,
+    pub log_start: Offset,
+    /// Set if the topic stamps records with the broker's time.
+    pub append_time: Option<i64>,
+}
+
+/// Writes that have their place in the log, or their refusal. Dropping this does not take them back.
+pub struct Produced(Vec<Result<Placed, Error>>);
+
+struct Placed {
+    appended: Appended,
+    /// What the answer waits for, if anything.
+    ticket: Option<Ticket>,
+}
+
+/// A write that has passed every check that needs no lane.
+struct Checked {
+    id: PartitionId,
+    lane: LaneId,
+    batch: ValidBatch,
+}
+
+impl Broker {
+    /// Returns once the writes are ordered into their lanes, so that a connection can start on its next
+    /// request while this one commits.
+    pub async fn produce(&self, session: &mut ProduceSession, acks: Acks, writes: Vec<Write>) -> Produced {
+        let batches = self.validator.validate(&writes).await;
+        let has_room = self.host.store().has_room();
+        let mut results = Vec::with_capacity(writes.len());
+        let mut by_lane = SmallVec::<[(LaneId, Vec<(usize, Checked)>); 2]>::new();
+        for (place, (write, batch)) in writes.iter().zip(batches).enumerate() {
+            match check(write, batch, has_room) {
+                Ok(checked) => {
+                    let group =
+                        by_lane.iter().position(|(lane, _)| *lane == checked.lane).unwrap_or_else(|| {
+                            by_lane.push((checked.lane, Vec::new()));
+                            by_lane.len() - 1
+                        });
+                    by_lane[group].1.push((place, checked));
+                    results.push(Err(Error::NotLeader));
+                }
+                Err(error) => {
+                    session.refused(write, &error);
+                    results.push(Err(error));
+                }
+            }
+        }
+
+        for (lane, checked) in by_lane {
+            let lane = self.lane(lane);
+            if let Some(lane) = &lane {
+                lane.ready().await;
+            }
+            let Some((lane, Ok(mut leader))) = lane.as_ref().map(|lane| (lane, lane.lead())) else {
+                note_not_led(session, lane.as_ref(), &writes, &checked);
+                continue;
+            };
+            for (place, checked) in checked {
+                let write = &writes[place];
+                results[place] = check_replicas(write, acks, lane.replica_count())
+                    .and_then(|()| draft(&mut leader, session, acks, write, &checked))
+                    .inspect_err(|error| session.refused(write, error));
+            }
+        }
+        Produced(results)
+    }
+}
+
+impl Produced {
+    /// One for each write, in their order.
+    pub async fn outcomes(self, timeout: Duration) -> Vec<Result<Appended, Error>> {
+        let tickets = || self.0.iter().flatten().filter_map(|placed| placed.ticket.as_ref());
+        let all_settled = async {
+            for ticket in tickets().rev().filter(|ticket| ticket.outcome().is_none()) {
+                ticket.committed().await.ok();
+            }
+        };
+        tokio::time::timeout(timeout, all_settled).await.ok();
+
+        let outcome = |placed: Result<Placed, Error>| {
+            let Placed { appended, ticket } = placed?;
+            if let Some(ticket) = ticket {
+                ticket.outcome().ok_or(Error::TimedOut)??;
+            }
+            Ok(appended)
+        };
+        self.0.into_iter().map(outcome).collect()
+    }
+}
+
+fn check(write: &Write, batch: Result<ValidBatch, Error>, has_room: bool) -> Result<Checked, Error> {
+    let (id, lane) = write.topic.partition(write.partition).ok_or(Error::UnknownPartition)?;
+    if write.topic.internal {
+        return Err(Error::InternalTopic);
+    }
+    let batch = batch?;
+    if batch.batch().is_transactional() {
+        return Err(Error::NoTransaction);
+    }
+    if has_room { Ok(Checked { id, lane, batch }) } else { Err(Error::DiskFull) }
+}
+
+/// A commit takes a majority, and no topic may ask for more than that unless it can never have it.
+fn check_replicas(write: &Write, acks: Acks, replicas: usize) -> Result<(), Error> {
+    match write.topic.config.min_insync_replicas {
+        required if acks == Acks::All && required > replicas => {
+            Err(Error::NotEnoughReplicas { replicas, required })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn note_not_led(
+    session: &mut ProduceSession,
+    lane: Option<&Lane<DataMachine>>,
+    writes: &[Write],
+    checked: &[(usize, Checked)],
+) {
+    let machine = lane.map(Lane::lock);
+    for (place, Checked { id, batch, .. }) in checked {
+        if !machine.as_ref().is_some_and(|machine| machine.has_stored(*id, batch.batch().producer_id())) {
+            session.refused(&writes[*place], &Error::NotLeader);
+        }
+    }
+}
+
+fn draft(
+    leader: &mut Leader<'_, DataMachine>,
+    session: &mut ProduceSession,
+    acks: Acks,
+    write: &Write,
+    Checked { id, batch, .. }: &Checked,
+) -> Result<Placed, Error> {
+    let (id, header, config) = (*id, batch.batch(), &write.topic.config);
+    let producer = header.producer_id();
+    let is_first = producer.0 >= 0 && !leader.has_stored(id, producer) && !leader.has_drafted(id, producer);
+    if is_first && session.awaits_earlier_batch(id, header) {
+        return Err(Error::NotLeader);
+    }
+
+    let (machine, draft) = leader.split();
+    let admission = machine.append(draft, id, batch)?;
+    let partition = machine.partitions.get(id).expect("it has just taken a batch");
+    let (log_start, committed_end) = (partition.start(), partition.end());
+    // A duplicate's ticket is the newest one, which its original cannot outlast.
+    let ticket = leader.ticket();
+    if is_first {
+        session.first_drafted(id, header, ticket.clone());
+    }
+
+    let within_flush_policy = !admission.is_duplicate
+        && config.flush.is_some_and(|flush| {
+            let end = admission.base + i64::from(header.record_count());
+            leader.unsynced.add(id, committed_end..end, flush, Instant::now())
+        });
+    let waits = match acks {
+        Acks::None => false,
+        Acks::Leader => !within_flush_policy,
+        Acks::All => true,
+    };
+    let append_time =
+        (config.timestamp_type == TimestampType::LogAppendTime).then_some(admission.max_timestamp);
+    Ok(Placed {
+        appended: Appended { base: admission.base, log_start, append_time },
+        ticket: waits.then_some(ticket),
+    })
+}
