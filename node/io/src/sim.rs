@@ -1,0 +1,297 @@
+//! A disk in memory that fails on demand, for tests.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+use crate::{BLOCK, Disk, ReadFile, Stage, WriteFile, Writing};
+
+/// What a real disk writes whole or not at all.
+const SECTOR: usize = 512;
+
+/// A seeded, simulated disk. Clones are the same disk.
+///
+/// After a power cut every operation fails. [`restart`](Self::restart) gives the disk as the next boot
+/// finds it, while whoever holds the old one stays cut off.
+#[derive(Clone)]
+pub struct SimDisk(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    stalled: watch::Sender<bool>,
+}
+
+#[derive(Clone)]
+struct State {
+    random: fastrand::Rng,
+    files: Vec<Content>,
+    names: BTreeMap<PathBuf, usize>,
+    synced_names: BTreeMap<PathBuf, usize>,
+    powered: bool,
+    changes_until_cut: Option<u64>,
+    fail_next_sync: bool,
+    free_bytes: u64,
+    writes: u64,
+}
+
+#[derive(Clone, Default)]
+struct Content {
+    len: u64,
+    blocks: BTreeMap<u64, Bytes>,
+    /// The blocks of each write that is not durable yet, by the write's number.
+    unsynced: BTreeMap<u64, std::ops::Range<u64>>,
+}
+
+impl SimDisk {
+    pub fn new(seed: u64) -> Self {
+        Self::with(State {
+            random: fastrand::Rng::with_seed(seed),
+            files: Vec::new(),
+            names: BTreeMap::new(),
+            synced_names: BTreeMap::new(),
+            powered: true,
+            changes_until_cut: None,
+            fail_next_sync: false,
+            free_bytes: u64::MAX,
+            writes: 0,
+        })
+    }
+
+    fn with(state: State) -> Self {
+        Self(Arc::new(Shared { state: Mutex::new(state), stalled: watch::Sender::new(false) }))
+    }
+
+    pub fn cut_power(&self) {
+        self.0.state.lock().powered = false;
+        self.stall_syncs(false);
+    }
+
+    /// Lets `changes` more writes, syncs and directory operations through, and cuts the power at the next.
+    pub fn cut_power_after(&self, changes: u64) {
+        self.0.state.lock().changes_until_cut = Some(changes);
+    }
+
+    /// Cuts the power and returns what survived: each unsynced write is kept, lost or torn by itself, and
+    /// each unsynced change to a directory is kept or lost.
+    pub fn restart(&self) -> Self {
+        let disk = self.restart_process();
+        disk.0.state.lock().lose_unsynced();
+        disk
+    }
+
+    /// As after `kill -9`: everything written is still there, but what was unsynced still is.
+    pub fn restart_process(&self) -> Self {
+        self.cut_power();
+        let state = self.0.state.lock().clone();
+        Self::with(State { powered: true, changes_until_cut: None, fail_next_sync: false, ..state })
+    }
+
+    /// While set, writes reach the disk but do not become durable or finish.
+    pub fn stall_syncs(&self, stalled: bool) {
+        self.0.stalled.send_replace(stalled);
+    }
+
+    /// Makes one write fail at its sync. Later ones succeed, as they do on Linux.
+    pub fn fail_next_sync(&self) {
+        self.0.state.lock().fail_next_sync = true;
+    }
+
+    pub fn set_free_bytes(&self, bytes: u64) {
+        self.0.state.lock().free_bytes = bytes;
+    }
+
+    /// How many writes have been started.
+    pub fn writes(&self) -> u64 {
+        self.0.state.lock().writes
+    }
+
+    /// Inverts one bit of a byte that has been written.
+    pub fn flip_bit(&self, path: &Path, at: u64) {
+        let state = &mut *self.0.state.lock();
+        let blocks = &mut state.files[state.names[path]].blocks;
+        let block = blocks.get_mut(&(at / BLOCK as u64)).expect("the byte has been written");
+        let mut bytes = block.to_vec();
+        bytes[at as usize % BLOCK] ^= 1 << state.random.u8(..8);
+        *block = bytes.into();
+    }
+
+    fn powered(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.0.state.lock();
+        if state.powered { Ok(state) } else { Err(io::Error::other("the power is cut")) }
+    }
+
+    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.0.state.lock();
+        match &mut state.changes_until_cut {
+            Some(0) => state.powered = false,
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        drop(state);
+        self.powered()
+    }
+}
+
+impl State {
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        self.names.get(path).copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn lose_unsynced(&mut self) {
+        let random = &mut self.random;
+        for file in &mut self.files {
+            for blocks in std::mem::take(&mut file.unsynced).into_values() {
+                let percent_lost = [0, 3, 50, 100][random.usize(..4)];
+                for (_, block) in file.blocks.range_mut(blocks) {
+                    let mut bytes = block.to_vec();
+                    let lost = bytes.chunks_mut(SECTOR).filter(|_| random.u8(..100) < percent_lost);
+                    lost.for_each(|sector| sector.fill(0));
+                    *block = bytes.into();
+                }
+            }
+        }
+        self.names.retain(|path, file| self.synced_names.get(path) == Some(file) || random.bool());
+        for (path, &file) in &self.synced_names {
+            if !self.names.contains_key(path) && random.bool() {
+                self.names.insert(path.clone(), file);
+            }
+        }
+        self.synced_names = self.names.clone();
+    }
+}
+
+impl Disk for SimDisk {
+    fn create_dir(&self, _dir: &Path) -> io::Result<()> {
+        self.powered().map(drop)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
+        let state = self.powered()?;
+        let describe = |(path, &file): (&PathBuf, &usize)| {
+            Some((path.strip_prefix(dir).ok()?.to_string_lossy().into_owned(), state.files[file].len))
+        };
+        Ok(state.names.iter().filter_map(describe).collect())
+    }
+
+    fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn WriteFile>> {
+        let mut state = self.change()?;
+        if state.names.contains_key(path) {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        let file = state.files.len();
+        state.files.push(Content { len, ..Content::default() });
+        state.names.insert(path.to_owned(), file);
+        Ok(Arc::new(SimFile { disk: self.clone(), file }))
+    }
+
+    fn open(&self, path: &Path, _stage: Stage) -> io::Result<Arc<dyn ReadFile>> {
+        Ok(Arc::new(SimFile { disk: self.clone(), file: self.powered()?.find(path)? }))
+    }
+
+    fn cut(&self, path: &Path, len: u64) -> io::Result<()> {
+        let mut state = self.change()?;
+        let file = state.find(path)?;
+        let content = &mut state.files[file];
+        content.len = len;
+        content.blocks.retain(|&block, _| block * (BLOCK as u64) < len);
+        content.unsynced.clear();
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.change()?.names.remove(path).map(drop).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let state = &mut *self.change()?;
+        state.synced_names.retain(|path, _| path.parent() != Some(dir));
+        let inside = state.names.iter().filter(|(path, _)| path.parent() == Some(dir));
+        state.synced_names.extend(inside.map(|(path, &file)| (path.clone(), file)));
+        Ok(())
+    }
+
+    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
+        Ok(self.powered()?.free_bytes)
+    }
+
+    fn write_beside(&self, write: Box<dyn FnOnce() -> io::Result<()> + '_>) -> io::Result<()> {
+        // Holding the state keeps a cut from landing in the middle, where it could not stop the write.
+        let state = self.change()?;
+        write()?;
+        drop(state);
+        self.change().map(drop)
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    file: usize,
+}
+
+impl SimFile {
+    /// Returns the write's number, and for how many turns of the scheduler its sync lags.
+    fn start(&self, at: u64, pieces: &[Bytes]) -> io::Result<(u64, u8)> {
+        let state = &mut *self.disk.change()?;
+        let content = &mut state.files[self.file];
+        assert!(at.is_multiple_of(BLOCK as u64), "a write starts inside a block");
+        let first = at / BLOCK as u64;
+        let mut next = first;
+        for piece in pieces {
+            assert!((piece.as_ptr().addr() | piece.len()).is_multiple_of(BLOCK), "a buffer is not aligned");
+            for block in piece.chunks(BLOCK) {
+                let earlier = content.blocks.insert(next, Bytes::copy_from_slice(block));
+                assert!(earlier.is_none(), "block {next} is written twice");
+                next += 1;
+            }
+        }
+        content.len = content.len.max(next * BLOCK as u64);
+        state.writes += 1;
+        content.unsynced.insert(state.writes, first..next);
+        Ok((state.writes, state.random.u8(..4)))
+    }
+
+    fn sync(&self, write: u64) -> io::Result<()> {
+        let mut state = self.disk.change()?;
+        if std::mem::take(&mut state.fail_next_sync) {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
+        state.files[self.file].unsynced.remove(&write);
+        Ok(())
+    }
+}
+
+impl WriteFile for SimFile {
+    fn write(self: Arc<Self>, at: u64, pieces: Vec<Bytes>) -> Writing {
+        let started = self.start(at, &pieces);
+        let synced = tokio::spawn(async move {
+            let (write, lag) = started?;
+            for _ in 0..lag {
+                tokio::task::yield_now().await;
+            }
+            self.disk.0.stalled.subscribe().wait_for(|stalled| !stalled).await.map_err(io::Error::other)?;
+            self.sync(write)
+        });
+        Box::pin(async move { synced.await? })
+    }
+}
+
+impl ReadFile for SimFile {
+    fn read(&self, at: u64, len: usize) -> io::Result<Bytes> {
+        let state = self.disk.powered()?;
+        let content = &state.files[self.file];
+        if at + len as u64 > content.len {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let (first, lead) = (at / BLOCK as u64, at as usize % BLOCK);
+        let mut bytes = Vec::with_capacity(lead + len + BLOCK);
+        for block in first..(at + len as u64).div_ceil(BLOCK as u64) {
+            bytes.extend_from_slice(content.blocks.get(&block).map_or(&[0; BLOCK], |block| &block[..]));
+        }
+        Ok(Bytes::from(bytes).slice(lead..lead + len))
+    }
+}

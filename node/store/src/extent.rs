@@ -1,0 +1,90 @@
+//! Where one batch is, and how a run of those is packed into a row.
+
+use loglane_records::{Batch, LeaderEpoch, Offset};
+use prost::encoding::{decode_varint, encode_varint};
+
+use crate::Position;
+
+/// The most extents in one row, which bounds what a lookup has to unpack.
+pub(crate) const ROW_EXTENTS: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub last: Offset,
+    pub at: Position,
+    /// The highest timestamp in the partition up to and including this batch. It never falls, so a time
+    /// can be found by bisection.
+    pub max_time: i64,
+    pub len: u32,
+    pub last_offset_delta: i32,
+    pub epoch: LeaderEpoch,
+}
+
+impl Extent {
+    pub fn base(&self) -> Offset {
+        self.last + -i64::from(self.last_offset_delta)
+    }
+
+    pub fn size(&self) -> usize {
+        self.len as usize
+    }
+
+    pub fn end(&self) -> Position {
+        self.at + self.size()
+    }
+
+    /// Whether `bytes` are this batch, intact. Its own CRC leaves out the base offset, length and epoch.
+    pub fn matches(&self, bytes: &[u8]) -> bool {
+        Batch::parse(bytes).is_ok_and(|batch| {
+            batch.bytes().len() == self.size()
+                && batch.base_offset() == self.base()
+                && batch.leader_epoch() == self.epoch
+                && batch.crc_matches()
+        })
+    }
+}
+
+/// A row: the last extent's `max_time`, then each extent as its difference from the one before.
+pub(crate) fn pack(extents: &[Extent], out: &mut Vec<u8>) {
+    let mut put = |value: i64| encode_varint(((value << 1) ^ (value >> 63)) as u64, out);
+    put(extents.last().map_or(0, |last| last.max_time));
+    let mut previous = Extent::default();
+    for extent in extents {
+        put(extent.last.0.wrapping_sub(previous.last.0));
+        put(extent.at.0.wrapping_sub(previous.at.0) as i64);
+        put(extent.max_time.wrapping_sub(previous.max_time));
+        put(extent.len.into());
+        put(extent.last_offset_delta.into());
+        put(extent.epoch.0.wrapping_sub(previous.epoch.0).into());
+        previous = *extent;
+    }
+}
+
+/// `None` if the row is malformed.
+pub(crate) fn max_time(mut row: &[u8]) -> Option<i64> {
+    take(&mut row)
+}
+
+/// `None` if the row is malformed.
+pub(crate) fn unpack(mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()> {
+    let row = &mut row;
+    take(row)?;
+    let mut extent = Extent::default();
+    while !row.is_empty() {
+        extent = Extent {
+            last: Offset(extent.last.0.wrapping_add(take(row)?)),
+            at: Position(extent.at.0.wrapping_add_signed(take(row)?)),
+            max_time: extent.max_time.wrapping_add(take(row)?),
+            len: take(row)?.try_into().ok()?,
+            last_offset_delta: take(row)?.try_into().ok()?,
+            epoch: LeaderEpoch(extent.epoch.0.wrapping_add(take(row)?.try_into().ok()?)),
+        };
+        each(extent);
+    }
+    Some(())
+}
+
+fn take(row: &mut &[u8]) -> Option<i64> {
+    let zigzag = decode_varint(row).ok()?;
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}

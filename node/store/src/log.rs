@@ -1,0 +1,166 @@
+//! The end of the shared log, in memory: frames become groups here, and the writer takes them away.
+
+use std::collections::VecDeque;
+
+use loglane_io::{BLOCK, Stage};
+
+use crate::frame::{Frame, HEADER_BYTES, Header, Payload, Salt};
+use crate::group::{Group, GroupBuilder};
+use crate::lane_log::LaneLogs;
+use crate::tail::Tail;
+use crate::{Options, Position};
+
+/// A group ends once it is this large, so that a vote never waits long behind records.
+const MAX_GROUP_BYTES: usize = 4 << 20;
+
+/// Room for the padding of a segment's last group.
+const MAX_PAD_BYTES: usize = BLOCK + HEADER_BYTES;
+
+pub(crate) type Waiter = Box<dyn FnOnce() + Send>;
+
+pub(crate) struct Log {
+    pub lanes: LaneLogs,
+    pub tail: Tail,
+    /// The end of the contiguous synced prefix.
+    pub durable: Position,
+    /// Bytes appended since the store was opened.
+    pub written_bytes: u64,
+    /// Set once the writer has ended.
+    stopped: bool,
+    salt: Salt,
+    segment_bytes: u64,
+    open: GroupBuilder,
+    full: VecDeque<Group>,
+    waiters: VecDeque<(Position, Waiter)>,
+    /// The end of the last frame that matters, and the highest durable position that a frame has carried.
+    needs_witness: Position,
+    witnessed: Position,
+}
+
+impl Log {
+    /// Continues a log that is durable up to `end`, in the next segment.
+    pub fn resume(end: Position, lanes: LaneLogs, salt: Salt, options: &Options) -> Self {
+        let mut log = Self {
+            lanes,
+            tail: Tail::new(options.tail_cache_bytes),
+            durable: end,
+            written_bytes: 0,
+            stopped: false,
+            salt,
+            segment_bytes: options.segment_bytes,
+            open: GroupBuilder::new(end),
+            full: VecDeque::new(),
+            waiters: VecDeque::new(),
+            needs_witness: end,
+            witnessed: end,
+        };
+        log.start_segment();
+        log
+    }
+
+    pub fn end(&self) -> Position {
+        self.open.end()
+    }
+
+    pub fn stage(&self, segment: u32) -> Stage {
+        if segment < self.durable.segment() { Stage::Sealed } else { Stage::Growing }
+    }
+
+    /// Returns the position of the payload.
+    pub fn append(&mut self, frame: Frame, payload: Payload<'_>) -> Position {
+        let Payload { bytes, crc } = payload;
+        let offset = self.end().offset();
+        let needed = HEADER_BYTES + bytes.len() + MAX_PAD_BYTES;
+        // A payload larger than a segment gets one to itself, which grows.
+        if offset + needed as u64 > self.segment_bytes && offset > HEADER_BYTES as u64 {
+            self.close_group();
+            self.start_segment();
+        }
+        self.put_header(frame, bytes.len(), crc);
+        let at = self.end();
+        if !bytes.is_empty() {
+            match self.tail.insert(at, bytes) {
+                Some(cached) => self.open.lend(&cached),
+                None => self.open.copy(bytes),
+            }
+            self.tail.evict(self.durable);
+        }
+        self.lanes.apply(frame, at, bytes);
+        self.needs_witness = self.end();
+        if self.open.len() >= MAX_GROUP_BYTES {
+            self.close_group();
+        }
+        at
+    }
+
+    /// Has the writer call `waiter` once all that is appended is durable. If that will never be, gives it back.
+    pub fn wait(&mut self, waiter: Waiter) -> Option<Waiter> {
+        if self.stopped {
+            return Some(waiter);
+        }
+        self.waiters.push_back((self.end(), waiter));
+        None
+    }
+
+    /// The next group to write, if it has at least `min_bytes` or can grow no more.
+    pub fn take_group(&mut self, min_bytes: usize) -> Option<Group> {
+        if self.full.is_empty() && self.open.len() >= min_bytes {
+            self.close_group();
+        }
+        self.full.pop_front()
+    }
+
+    pub fn take_satisfied(&mut self) -> impl Iterator<Item = Waiter> {
+        let satisfied = self.waiters.partition_point(|(end, _)| *end <= self.durable);
+        self.waiters.drain(..satisfied).map(|(_, waiter)| waiter)
+    }
+
+    /// Whether damage to the newest frames would look like a torn write, for want of a later frame that
+    /// says they were durable.
+    pub fn lacks_witness(&self) -> bool {
+        self.witnessed < self.needs_witness
+    }
+
+    /// Appends an empty frame, for the durable position that it carries.
+    pub fn add_witness(&mut self) {
+        self.pad();
+    }
+
+    /// Returns the waiters that will never be called.
+    pub fn stop(&mut self) -> Vec<Waiter> {
+        self.stopped = true;
+        self.waiters.drain(..).map(|(_, waiter)| waiter).collect()
+    }
+
+    fn start_segment(&mut self) {
+        let previous_end = self.end();
+        self.open.move_to(Position::new(previous_end.segment() + 1, 0));
+        self.put_header(Frame::Start { previous_end }, 0, 0);
+    }
+
+    fn close_group(&mut self) {
+        if self.open.to_boundary() > 0 {
+            self.pad();
+        }
+        if self.open.len() > 0 {
+            self.full.push_back(self.open.finish(self.lanes.progress));
+        }
+    }
+
+    /// Padding is a frame, since plain zeros could also be frames lost in a torn write.
+    fn pad(&mut self) {
+        let len = (self.open.to_boundary() + BLOCK - HEADER_BYTES) % BLOCK;
+        self.put_header(Frame::Pad, len, 0);
+        self.open.copy(&[0; BLOCK][..len]);
+    }
+
+    fn put_header(&mut self, frame: Frame, len: usize, payload_crc: u32) {
+        // Recovery looks for witnesses at block boundaries only.
+        if self.open.to_boundary() == 0 {
+            self.witnessed = self.durable;
+        }
+        let header = Header { frame, len, payload_crc, durable: self.durable };
+        self.open.copy(&header.encode(self.end(), self.salt));
+        self.written_bytes += (HEADER_BYTES + len) as u64;
+    }
+}
