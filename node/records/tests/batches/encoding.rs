@@ -6,12 +6,14 @@ use std::ops::ControlFlow;
 use bytes::{BufMut, Bytes};
 use loglane_records::{Batch, BatchError, Limits, ValidBatch, validate};
 
+type Field = Option<Vec<u8>>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rec {
     pub timestamp: i64,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub headers: Vec<(Option<Vec<u8>>, Option<Vec<u8>>)>,
+    pub key: Field,
+    pub value: Field,
+    pub headers: Vec<(Field, Field)>,
 }
 
 impl Rec {
@@ -30,7 +32,7 @@ impl Rec {
     }
 }
 
-fn field(bytes: &Option<Vec<u8>>) -> Vec<u8> {
+fn field(bytes: &Field) -> Vec<u8> {
     bytes.as_ref().map_or(varint(-1), |bytes| [&varint(bytes.len() as i64), &bytes[..]].concat())
 }
 

@@ -1,0 +1,129 @@
+//! Fetch.
+
+mod response;
+
+use std::time::Duration;
+
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Room, Subscription, TopicKey};
+use loglane_records::{Offset, TopicId};
+use uuid::Uuid;
+
+use self::response::Response;
+use crate::body::Body;
+use crate::budget::Charge;
+use crate::context::Context;
+use crate::error::Code;
+use crate::fetch_session::{FINAL_EPOCH, INITIAL_EPOCH, NO_SESSION, Session};
+use crate::leader_epoch::known_epoch;
+use crate::list_offsets::DEBUGGING_REPLICA;
+
+const FIRST_WITH_FOLLOWERS: i16 = 11;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// Other tasks get a turn after this many of a request's partitions, which take about a millisecond.
+const TURN_PARTITIONS: usize = 4096;
+
+pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
+    let is_read_committed = request.isolation_level != 0;
+    let outcome = match request.session_epoch {
+        INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request).await),
+        _ => incremental(&cx, request).await,
+    };
+    let (error, (session_id, partitions)) = match outcome {
+        Ok(answer) => (None, answer),
+        Err(error) => (Some(error), (NO_SESSION, Vec::new())),
+    };
+    Response { error, session_id, partitions, is_read_committed }.encode(&cx)
+}
+
+/// A request that lists all its partitions. It ends the session that it names, and may start another.
+async fn full(cx: &Context<'_>, request: FetchRequest) -> (i32, Vec<Fetched>) {
+    let sessions = &cx.shared.fetch_sessions;
+    sessions.remove(request.session_id);
+    let mut subscription = Subscription::new(cx.broker.clone());
+    set_cursors(cx, &request, &mut subscription).await;
+    let wants_session = request.session_epoch == INITIAL_EPOCH && !subscription.is_empty();
+    let partitions = fetch(cx, request, &mut subscription).await;
+    let id = wants_session.then(|| sessions.start(Session::new(subscription, uses_topic_ids(cx)))).flatten();
+    (id.unwrap_or(NO_SESSION), partitions)
+}
+
+/// A request that lists what has changed since the last one of its session.
+async fn incremental(cx: &Context<'_>, request: FetchRequest) -> Result<(i32, Vec<Fetched>), Code> {
+    let (sessions, id) = (&cx.shared.fetch_sessions, request.session_id);
+    let session = sessions.get(id).ok_or(Code::FetchSessionIdNotFound)?;
+    let mut session = session.lock().await;
+    let subscription = session.advance(request.session_epoch, uses_topic_ids(cx))?;
+    set_cursors(cx, &request, subscription).await;
+    for forgotten in &request.forgotten_topics_data {
+        let topic = topic_key(cx, &forgotten.topic, forgotten.topic_id);
+        for &partition in &forgotten.partitions {
+            tokio::task::coop::consume_budget().await;
+            subscription.remove(&topic, partition);
+        }
+    }
+    if subscription.is_empty() {
+        sessions.remove(id);
+        return Ok((NO_SESSION, Vec::new()));
+    }
+    if !sessions.touch(id, subscription.memory_bytes()) {
+        return Err(Code::FetchSessionIdNotFound);
+    }
+    Ok((id, fetch(cx, request, subscription).await))
+}
+
+async fn set_cursors(cx: &Context<'_>, request: &FetchRequest, subscription: &mut Subscription) {
+    let mut count = 0;
+    for asked in &request.topics {
+        let topic = topic_key(cx, &asked.topic, asked.topic_id);
+        for partition in &asked.partitions {
+            subscription.set(&topic, partition.partition, cursor(partition));
+            count += 1;
+            if count % TURN_PARTITIONS == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}
+
+async fn fetch(cx: &Context<'_>, request: FetchRequest, subscription: &mut Subscription) -> Vec<Fetched> {
+    let accepts_followers = cx.version >= FIRST_WITH_FOLLOWERS || request.replica_id.0 == DEBUGGING_REPLICA;
+    let limits = FetchLimits {
+        min_bytes: size(request.min_bytes),
+        max_bytes: size(request.max_bytes),
+        max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
+        from: if accepts_followers { ReadFrom::AnyReplica } else { ReadFrom::Leader },
+    };
+    drop(request);
+    subscription.fetch(limits, cx.stop(), |bytes| cx.room(bytes)).await
+}
+
+impl Room for Charge<'_> {
+    fn bytes(&self) -> usize {
+        Charge::bytes(self)
+    }
+}
+
+fn cursor(asked: &FetchPartition) -> Cursor {
+    Cursor {
+        offset: Offset(asked.fetch_offset),
+        max_bytes: size(asked.partition_max_bytes),
+        current_epoch: known_epoch(asked.current_leader_epoch),
+        last_fetched_epoch: known_epoch(asked.last_fetched_epoch),
+    }
+}
+
+fn topic_key(cx: &Context<'_>, name: &TopicName, id: Uuid) -> TopicKey {
+    if uses_topic_ids(cx) { TopicKey::Id(TopicId(id)) } else { TopicKey::Name(name.as_str().into()) }
+}
+
+fn uses_topic_ids(cx: &Context<'_>) -> bool {
+    cx.version >= FIRST_WITH_TOPIC_IDS
+}
+
+/// A negative size or time counts as none.
+fn size(value: i32) -> usize {
+    value.max(0) as usize
+}
