@@ -174,7 +174,7 @@ impl Broker {
 impl Broker {
     async fn answer(&self, call: Bytes) -> Option<Bytes> {
         match Call::decode(call).ok().filter(|call| call.format == FORMAT)?.ask? {
-            Ask::Decide(decide) => Some(self.decide(&decide.requests).await?.encode_to_vec().into()),
+            Ask::Decide(decide) => Some(self.decide_as_leader(&decide.requests).await?.encode_to_vec().into()),
             Ask::Settle(Settle { version, lanes }) => {
                 let settled = || {
                     let known = self.metadata().version() >= version;
@@ -187,7 +187,7 @@ impl Broker {
     }
 
     /// `None` if this node does not lead, or stopped leading before its answers were committed.
-    async fn decide(&self, requests: &[Request]) -> Option<Decided> {
+    async fn decide_as_leader(&self, requests: &[Request]) -> Option<Decided> {
         let founders: Vec<_> = self.host.founders().into_iter().map(member).collect();
         self.control.lane.ready().await;
         let ((answers, version), ticket) = {

@@ -1,0 +1,197 @@
+//! The command line. Each flag is also a variable and a key of the configuration file; they win in that order.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, value_parser};
+use loglane_records::NodeId;
+use loglane_state::Settings;
+
+use crate::address::{Address, Peers, node_id};
+use crate::config_file::ConfigFile;
+use crate::error::Error;
+
+/// A Kafka-compatible broker cluster in one binary.
+#[derive(Debug, Parser)]
+#[command(name = "loglane", version)]
+pub enum Command {
+    /// Run one node
+    Serve(Box<Serve>),
+    /// Run a local cluster of separate processes, until Ctrl-C
+    Dev(Dev),
+}
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// This node's id, which is also its Kafka broker id
+    #[arg(long, env = "LOGLANE_NODE_ID", value_name = "ID", default_value = "1", value_parser = node_id)]
+    pub node_id: NodeId,
+
+    /// Where this node keeps its data
+    #[arg(long, env = "LOGLANE_DATA_DIR", value_name = "DIR", default_value = "./loglane-data")]
+    pub data_dir: PathBuf,
+
+    /// The listener for Kafka clients
+    #[arg(long, env = "LOGLANE_KAFKA_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
+    pub kafka_listen: Address,
+
+    /// What Kafka clients should dial, where that differs
+    #[arg(long, env = "LOGLANE_KAFKA_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
+    pub kafka_advertise: Option<Address>,
+
+    /// Accepted, but nothing listens there: this version has no gRPC API
+    #[arg(long, env = "LOGLANE_GRPC_LISTEN", value_name = "HOST:PORT")]
+    pub grpc_listen: Option<Address>,
+
+    /// The listener for other nodes
+    #[arg(long, env = "LOGLANE_PEER_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9094")]
+    pub peer_listen: Address,
+
+    /// What other nodes should dial, where that differs; it must be this node's entry in --peers
+    #[arg(long, env = "LOGLANE_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
+    pub peer_advertise: Option<Address>,
+
+    /// The listener for /healthz, /readyz and /metrics
+    #[arg(long, env = "LOGLANE_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9095")]
+    pub http_listen: Address,
+
+    /// Every node's peer address, the same list on each; without it the node is a cluster of one
+    #[arg(long, env = "LOGLANE_PEERS", value_name = "ID=HOST:PORT,...")]
+    pub peers: Option<Peers>,
+
+    /// Allow listeners beyond loopback, although they have no authentication or encryption
+    #[arg(long, env = "LOGLANE_INSECURE", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
+        require_equals = true, default_value = "false", default_missing_value = "true",
+        value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub insecure: bool,
+
+    /// Stop when the process with this id, which must be the parent, ends
+    #[arg(long, hide = true)]
+    pub stop_with_parent: Option<i32>,
+
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub struct Dev {
+    /// How many nodes to run
+    #[arg(long, env = "LOGLANE_NODES", default_value = "3", value_parser = value_parser!(u16).range(1..=9))]
+    pub nodes: u16,
+
+    /// Holds a directory for each node; it is kept for the next run
+    #[arg(long, env = "LOGLANE_DATA_DIR", value_name = "DIR", default_value = "./loglane-dev")]
+    pub data_dir: PathBuf,
+
+    /// The first node's Kafka port; its peer and HTTP ports are 2 and 3 higher, and each next node's 100 higher
+    #[arg(long, env = "LOGLANE_BASE_PORT", value_name = "PORT", default_value = "9092",
+        value_parser = value_parser!(u16).range(1..=64_000))]
+    pub base_port: u16,
+
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub struct Common {
+    /// A broker setting by Kafka's name, such as num.partitions=4; may be repeated [env: LOGLANE_SET]
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<Pairs>,
+
+    /// A TOML file with these flags as its keys, and broker settings under [set]
+    #[arg(long, env = "LOGLANE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// What to log: a level, or a filter such as warn,openraft=info
+    #[arg(long, env = "LOGLANE_LOG", value_name = "FILTER")]
+    pub log: Option<String>,
+}
+
+/// `NAME=VALUE`, or several with commas between them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Pairs(Vec<(String, String)>);
+
+/// Reads flags, variables and the configuration file. For `--help` or a bad flag it exits, as clap does.
+pub fn parse() -> Result<Command, Error> {
+    let root = Command::command();
+    let mut matches = root.clone().get_matches();
+    let mut file_settings = Vec::new();
+    if let Some((name, given)) = matches.subcommand()
+        && let Some(path) = given.get_one::<PathBuf>("config")
+    {
+        let file = ConfigFile::read(path, root.find_subcommand(name).expect("it was just parsed"))?;
+        let is_open =
+            |id: &str| given.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+        let flags = file.flags.iter().filter(|(id, _)| is_open(id));
+        let flags = flags.map(|(id, value)| format!("--{}={value}", id.replace('_', "-")).into());
+        // The command line has passed by itself, so a mistake now is the file's.
+        matches = root.try_get_matches_from(std::env::args_os().chain(flags)).map_err(|error| {
+            let message = error.to_string();
+            file.mistake(message.lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })?;
+        file_settings = file.settings;
+    }
+    let variable = std::env::var_os("LOGLANE_SET").unwrap_or_default();
+    let variable =
+        variable.to_string_lossy().parse().map_err(|why| Error::Usage(format!("LOGLANE_SET: {why}")))?;
+
+    let mut command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let common = match &mut command {
+        Command::Serve(serve) => &mut serve.common,
+        Command::Dev(dev) => &mut dev.common,
+    };
+    // Settings from all three places add up. For one name, the last wins.
+    common.set.splice(..0, [Pairs(file_settings), variable]);
+    Ok(command)
+}
+
+impl Common {
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.set.iter().flat_map(|pairs| &pairs.0).map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub fn settings(&self) -> Result<Settings, Error> {
+        Ok(Settings::parse(self.pairs())?)
+    }
+}
+
+impl FromStr for Pairs {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut pairs: Vec<(String, String)> = Vec::new();
+        for piece in text.split([',', '\n']).filter(|piece| !piece.trim().is_empty()) {
+            match (piece.split_once('='), pairs.last_mut()) {
+                (Some((name, value)), _) => pairs.push((name.into(), value.into())),
+                // The comma belongs to a list, as in log.cleanup.policy=compact,delete.
+                (None, Some((_, value))) => value.extend([",", piece]),
+                (None, None) => return Err(format!("expected NAME=VALUE, not {piece:?}")),
+            }
+        }
+        Ok(Self(pairs))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_has_its_variable() {
+        let root = Command::command();
+        let flags = root.get_subcommands().flat_map(|command| command.get_arguments());
+        for flag in flags.filter(|flag| !flag.is_hide_set() && flag.get_id() != "set") {
+            let variable = format!("LOGLANE_{}", flag.get_id().as_str().to_uppercase());
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+        }
+    }
+
+    #[test]
+    fn a_comma_separates_settings_or_continues_a_list() {
+        let pair = |name: &str, value: &str| (name.to_string(), value.to_string());
+        assert_eq!("a=1,b=x,y\nc=".parse(), Ok(Pairs(vec![pair("a", "1"), pair("b", "x,y"), pair("c", "")])));
+        assert!("a".parse::<Pairs>().is_err());
+    }
+}

@@ -1,0 +1,68 @@
+//! The HTTP port: liveness, readiness and metrics. It answers from the start, also while a cluster is founded.
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use loglane_broker::Broker;
+use loglane_io::Backend;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::Snapshot;
+
+/// What the pages show.
+pub struct Page {
+    backend: Backend,
+    stopping: CancellationToken,
+    broker: OnceLock<Arc<Broker>>,
+}
+
+impl Page {
+    pub fn new(backend: Backend, stopping: CancellationToken) -> Self {
+        Self { backend, stopping, broker: OnceLock::new() }
+    }
+
+    pub fn show(&self, broker: Arc<Broker>) {
+        self.broker.get_or_init(|| broker);
+    }
+
+    fn why_not_ready(&self) -> Option<&'static str> {
+        match self.broker.get() {
+            _ if self.stopping.is_cancelled() => Some("stopping\n"),
+            None => Some("recovering, or waiting for the other founders\n"),
+            Some(broker) if !broker.is_ready() => Some("catching up\n"),
+            Some(_) => None,
+        }
+    }
+}
+
+pub async fn serve(listener: TcpListener, page: Arc<Page>) {
+    let routes = Router::new()
+        .route("/", get("Loglane: see /healthz, /readyz and /metrics\n"))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics));
+    if let Err(error) = axum::serve(listener, routes.with_state(page)).await {
+        tracing::error!(%error, "the HTTP listener has stopped");
+    }
+}
+
+async fn readiness(State(page): State<Arc<Page>>) -> impl IntoResponse {
+    page.why_not_ready().map_or((StatusCode::OK, "ready\n"), |why| (StatusCode::SERVICE_UNAVAILABLE, why))
+}
+
+async fn metrics(State(page): State<Arc<Page>>) -> impl IntoResponse {
+    let snapshot = Snapshot {
+        backend: page.backend,
+        ready: page.why_not_ready().is_none(),
+        status: page.broker.get().map(|broker| broker.status()),
+    };
+    (
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        snapshot.render(),
+    )
+}

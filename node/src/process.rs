@@ -1,0 +1,97 @@
+//! What concerns the process as a whole: its runtime, signals, limits, logs and output.
+
+use std::fmt::Arguments;
+use std::io::{IsTerminal, Write, stderr, stdout};
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::error::Error;
+
+/// Up to this many cores, waking a second thread costs more than it gives: the kernel's share of the work
+/// and the store's helper threads already fill the others.
+const SINGLE_THREAD_CORES: usize = 3;
+
+pub fn runtime() -> Result<Runtime, Error> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = if cores <= SINGLE_THREAD_CORES {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    builder.enable_all().build().map_err(Error::cannot("start the runtime"))
+}
+
+/// Cancelled by SIGTERM or SIGINT.
+pub fn stop_signal() -> Result<CancellationToken, Error> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let mut signal = signal(kind).map_err(Error::cannot("handle signals"))?;
+        let stop = stop.clone();
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+/// Asks for SIGTERM when the parent ends, even by `kill -9`.
+pub fn stop_with(parent: i32) -> Result<(), Error> {
+    let asked = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    asked.map_err(|errno| Error::cannot("follow the parent process")(errno.into()))?;
+    if Pid::as_raw(rustix::process::getppid()) == parent {
+        Ok(())
+    } else {
+        Err(Error::Failed(format!("process {parent} has ended, or is not the parent")))
+    }
+}
+
+/// Each client and each segment being read takes a file descriptor, and the usual soft limit is 1,024.
+pub fn raise_open_file_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Logs to standard error. openraft reports every missed heartbeat, so it is silent unless `filter` names it.
+pub fn start_logging(filter: Option<&str>) -> Result<(), Error> {
+    let filter = filter.unwrap_or("info");
+    let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("--log {filter:?}: {why}"));
+    // A bare word that is no level would be taken for a module's name, and silence everything else.
+    for level in filter.split(',').filter(|part| !part.contains('=')) {
+        level.trim().parse::<tracing::level_filters::LevelFilter>().map_err(|why| bad(&why))?;
+    }
+    let filter =
+        EnvFilter::builder().parse(format!("info,openraft=off,{filter}")).map_err(|why| bad(&why))?;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(stderr)
+        .with_ansi(stderr().is_terminal())
+        .with_target(false)
+        // Reporting that standard error is closed would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+/// Replaces the process with a new run of the same command. Returns only if that fails.
+pub fn start_again() -> Error {
+    let again = |program| std::process::Command::new(program).args(std::env::args_os().skip(1)).exec();
+    Error::cannot("start again")(std::env::current_exe().map_or_else(|error| error, again))
+}
+
+/// A line on standard output. Unlike `println!`, it survives a reader that has gone.
+pub fn say(line: Arguments<'_>) {
+    writeln!(stdout(), "{line}").ok();
+}
+
+/// The same on standard error.
+pub fn complain(line: Arguments<'_>) {
+    writeln!(stderr(), "{line}").ok();
+}

@@ -1,0 +1,126 @@
+//! `loglane serve`: one node, from start to stop.
+
+use std::sync::Arc;
+
+use loglane_broker::Broker;
+use loglane_broker::cluster::Advertised;
+use loglane_io::{Backend, RealDisk, Sender};
+use loglane_lanes::{Fatal, Host, HostConfig, StartError, Tcp};
+use loglane_state::{IoBackend, Settings};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use crate::address::Address;
+use crate::cli::Serve;
+use crate::error::Error;
+use crate::listeners::Listeners;
+use crate::{http, process};
+
+pub fn run(options: Serve) -> Result<(), Error> {
+    let settings = options.common.settings()?;
+    process::start_logging(options.common.log.as_deref())?;
+    process::raise_open_file_limit();
+    if let Some(parent) = options.stop_with_parent {
+        process::stop_with(parent)?;
+    }
+    let runtime = process::runtime()?;
+    let ended = runtime.block_on(serve(options, settings));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    match ended {
+        Err(Error::Start(StartError::Stopped)) => Ok(()),
+        Err(Error::Fatal(Fatal::Reborn) | Error::Start(StartError::Founding(Fatal::Reborn))) => {
+            warn!("{}", Fatal::Reborn);
+            Err(process::start_again())
+        }
+        ended => ended,
+    }
+}
+
+async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
+    let signal = process::stop_signal()?;
+    let backend = backend(settings.io_backend)?;
+    let listeners = Listeners::bind(&options).await?;
+    let (advertised, peers) = (listeners.kafka_address(&options)?, listeners.peers(&options)?);
+    let Listeners { kafka, peer, http } = listeners;
+    if let Some(address) = &options.grpc_listen {
+        info!("nothing listens on --grpc-listen {address}: this version has no gRPC API");
+    }
+
+    let page = Arc::new(http::Page::new(backend, signal.clone()));
+    let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http.socket, page.clone())));
+    let config = HostConfig {
+        node: options.node_id,
+        data_dir: options.data_dir,
+        peers,
+        network: Arc::new(Tcp(peer.socket)),
+        disk: Arc::new(RealDisk::new(backend)),
+        store: loglane_store::Options {
+            tail_cache_bytes: settings.tail_cache_bytes(),
+            index_cache_bytes: settings.index_cache_bytes(),
+            ..Default::default()
+        },
+        raft_log_retention_bytes: settings.raft_log_retention_bytes,
+    };
+    let host = Host::start(config, signal.clone()).await?;
+    let node = Node { host: &host, page: &page, kafka: advertised, http: http.address, signal };
+    let ended = node.run(settings, kafka.socket, Sender::new(backend)).await;
+    host.close().await;
+    ended
+}
+
+/// A member of a founded cluster.
+struct Node<'a> {
+    host: &'a Host,
+    page: &'a http::Page,
+    kafka: Address,
+    http: Address,
+    signal: CancellationToken,
+}
+
+impl Node<'_> {
+    async fn run(self, settings: Settings, listener: TcpListener, sender: Sender) -> Result<(), Error> {
+        let me = Advertised { host: self.kafka.host.clone(), port: self.kafka.port };
+        let broker = Broker::start(self.host.clone(), settings, me).await?;
+        self.page.show(broker.clone());
+        let stop_kafka = CancellationToken::new();
+        let mut kafka =
+            tokio::spawn(loglane_kafka::serve(listener, broker.clone(), sender, stop_kafka.clone()));
+
+        let until_signal = async {
+            if self.signal.run_until_cancelled(broker.ready()).await.is_some() {
+                let (id, kafka, http) = (broker.node_id(), &self.kafka, &self.http);
+                process::say(format_args!("node {id} is ready: Kafka on {kafka}, HTTP on {http}"));
+                self.signal.cancelled().await;
+            }
+            info!("stopping");
+            // Clients stay connected meanwhile, so that they learn of the new leaders from this node.
+            self.host.hand_over().await;
+            stop_kafka.cancel();
+            std::future::pending().await
+        };
+        let ended = tokio::select! {
+            fatal = self.host.failed() => Err(Error::Fatal(fatal)),
+            fatal = broker.failed() => Err(Error::Fatal(fatal)),
+            ended = &mut kafka => ended.map_err(|error| Error::Failed(format!("the Kafka listener failed: {error}"))),
+            never = until_signal => never,
+        };
+        kafka.abort();
+        stop_kafka.cancel();
+        broker.stop().await;
+        ended
+    }
+}
+
+fn backend(setting: IoBackend) -> Result<Backend, Error> {
+    match setting {
+        IoBackend::Plain => Ok(Backend::Plain),
+        IoBackend::Auto => Ok(Backend::detect()),
+        IoBackend::Uring if Backend::detect() == Backend::Uring => Ok(Backend::Uring),
+        IoBackend::Uring => Err(Error::Failed(
+            "io.backend is io_uring, which is unavailable here; allow it, or use auto".into(),
+        )),
+    }
+}
