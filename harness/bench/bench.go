@@ -175,6 +175,8 @@ type trial struct {
 	*run
 	report.Result
 	cluster *cluster.Cluster
+	// peakMemory is the most bytes that any node had resident while it was measured.
+	peakMemory int64
 }
 
 func (r *run) newTrial(row row, system cluster.System) *trial {
@@ -206,6 +208,9 @@ func (o Options) variation() (text string) {
 }
 
 func (t *trial) publish() error {
+	if t.peakMemory > 0 {
+		t.Record("peak memory of a node, MB", float64(t.peakMemory)/1e6)
+	}
 	for _, figure := range t.Figures {
 		log.Printf("  %s: %v", figure.Measure, &figure)
 	}

@@ -76,7 +76,7 @@ func between(boundaries []reading) (windows []reading) {
 	return windows
 }
 
-// guard runs a measurement, fails it if the topic has an election meanwhile, and records the nodes' peak memory.
+// guard runs a measurement, fails it if the topic has an election meanwhile, and notes the nodes' peak memory.
 func (t *trial) guard(ctx context.Context, topic string, measure func() error) error {
 	for _, node := range t.cluster.Nodes {
 		if err := machine.ResetPeakMemory(node.Pid()); err != nil {
@@ -90,15 +90,13 @@ func (t *trial) guard(ctx context.Context, topic string, measure func() error) e
 	if err := measure(); err != nil {
 		return err
 	}
-	var highest int64
 	for _, node := range t.cluster.Nodes {
 		peak, err := machine.PeakMemory(node.Pid())
 		if err != nil {
 			return err
 		}
-		highest = max(highest, peak)
+		t.peakMemory = max(t.peakMemory, peak)
 	}
-	t.Record("peak memory of a node, MB", float64(highest)/1e6)
 	return noElection()
 }
 
@@ -129,16 +127,16 @@ func (t *trial) newWarmUp() *warmUp {
 
 // repeat runs a step of the row's own load until Kafka is warm, or until the step wants no more.
 func (w *warmUp) repeat(step func() (more bool, err error)) error {
-	for more := true; more && !w.over; {
-		var err error
-		if more, err = step(); err != nil {
-			return err
-		}
-		if err := w.look(); err != nil {
-			return err
+	if w.over {
+		return nil
+	}
+	err := w.look()
+	for more := true; more && !w.over && err == nil; {
+		if more, err = step(); err == nil {
+			err = w.look()
 		}
 	}
-	return nil
+	return err
 }
 
 func (w *warmUp) look() error {
@@ -157,7 +155,7 @@ func (w *warmUp) look() error {
 	span := now.at.Sub(w.readings[0].at)
 	share := (now.spent - w.readings[0].spent).Seconds() / max(span, time.Millisecond).Seconds()
 	elapsed := time.Since(w.start)
-	if w.over = span >= quietSpan && share < quietShare || elapsed >= w.trial.WarmUp; w.over {
+	if w.over = span >= quietSpan && share < quietShare || span > 0 && elapsed >= w.trial.WarmUp; w.over {
 		note := fmt.Sprintf("warmed for %.0f s, until the compilers used %.1f%% of a core", elapsed.Seconds(), 100*share)
 		log.Print("  ", note)
 		w.trial.Notes = append(w.trial.Notes, note)

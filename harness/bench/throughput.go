@@ -33,49 +33,39 @@ func (w workload) throughput(ctx context.Context, t *trial) error {
 	})
 }
 
-// measure warms the cluster, runs the workload through its windows, reads it back and has the windows recorded.
+// measure warms the cluster, runs the workload through its windows, has them recorded and reads the topic back.
+// To bound its use of the disk, it moves to a new topic whenever warm-up has written two windows' worth of bytes.
 func (w workload) measure(ctx context.Context, t *trial, record func(boundaries []reading)) error {
-	topic, err := w.warm(ctx, t)
-	if err != nil {
-		return err
-	}
-	err = t.guard(ctx, topic, func() error {
-		var boundaries []reading
-		l, err := w.run(ctx, t.cluster, topic, func(l *load) (err error) {
-			boundaries, err = t.windows(ctx, l.progress, w.recordBytes)
-			return err
-		})
+	warmUp := t.newWarmUp()
+	for measured := false; !measured; {
+		topic, err := t.cluster.CreateTopic(ctx, "bench", w.partitions)
 		if err != nil {
 			return err
 		}
-		record(boundaries)
-		return l.readBack(ctx)
-	})
-	if err != nil {
-		return err
-	}
-	return t.discard(ctx, topic)
-}
-
-// warm runs the workload until Kafka is warm, and returns an empty topic for it. To bound its use of the disk it
-// replaces its topic after three windows' worth of bytes.
-func (w workload) warm(ctx context.Context, t *trial) (string, error) {
-	for warmUp := t.newWarmUp(); ; {
-		topic, err := t.cluster.CreateTopic(ctx, "bench", w.partitions)
-		if err != nil || warmUp.over {
-			return topic, err
-		}
-		_, err = w.run(ctx, t.cluster, topic, func(l *load) error {
-			return warmUp.repeat(func() (bool, error) {
+		var boundaries []reading
+		l, err := w.run(ctx, t.cluster, topic, func(l *load) error {
+			err := warmUp.repeat(func() (bool, error) {
 				err := wait.Sleep(ctx, warmStep)
-				return l.acked.Load()*int64(w.recordBytes) < 3*t.WindowBytes, err
+				return l.acked.Load()*int64(w.recordBytes) < 2*t.WindowBytes, err
+			})
+			if measured = warmUp.over; err != nil || !measured {
+				return err
+			}
+			return t.guard(ctx, topic, func() (err error) {
+				boundaries, err = t.windows(ctx, l.progress, w.recordBytes)
+				return err
 			})
 		})
+		if err == nil && measured {
+			record(boundaries)
+			err = l.readBack(ctx)
+		}
 		if err == nil {
 			err = t.discard(ctx, topic)
 		}
 		if err != nil {
-			return "", err
+			return err
 		}
 	}
+	return nil
 }
