@@ -35,12 +35,12 @@ impl Broker {
 
     /// Joins a classic group, and waits for its next generation.
     pub async fn join_group(&self, group: &str, join: Join<'_>) -> Result<Reply, Error> {
-        self.park(group, |coordinator, waiter| coordinator.join(group, join, waiter)).await
+        self.park_rule(group, |coordinator, waiter| coordinator.join(group, join, waiter)).await
     }
 
     /// Waits for a classic member's assignment to be stored.
     pub async fn sync_group(&self, group: &str, sync: Sync<'_>) -> Result<Reply, Error> {
-        self.park(group, |coordinator, waiter| coordinator.sync(group, sync, waiter)).await
+        self.park_rule(group, |coordinator, waiter| coordinator.sync(group, sync, waiter)).await
     }
 
     /// Writes nothing, so it waits neither for room in the lane nor for a commit. The lease keeps a
@@ -54,7 +54,7 @@ impl Broker {
     }
 
     pub async fn leave_group(&self, group: &str, leavers: &[Leaver<'_>]) -> Result<Outcomes, Error> {
-        Ok(self.decide(group, |coordinator| coordinator.leave(group, leavers)).await?.committed().await??)
+        Ok(self.run_rule(group, |coordinator| coordinator.leave(group, leavers)).await?.committed().await??)
     }
 
     /// Returns once the commit has its place in the log.
@@ -64,7 +64,7 @@ impl Broker {
         who: Identity<'_>,
         commits: &[Commit<'_>],
     ) -> Result<Pending<Outcomes>, Error> {
-        self.decide(group, |coordinator| coordinator.commit(group, who, commits)).await
+        self.run_rule(group, |coordinator| coordinator.commit(group, who, commits)).await
     }
 
     /// Reads behind a barrier: an old offset from a deposed coordinator would rewind a consumer.
@@ -101,7 +101,8 @@ impl Broker {
     }
 
     pub async fn delete_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Outcomes, Error> {
-        let pending = self.decide(group, |coordinator| coordinator.delete_offsets(group, partitions)).await?;
+        let pending =
+            self.run_rule(group, |coordinator| coordinator.delete_offsets(group, partitions)).await?;
         Ok(pending.committed().await??)
     }
 
@@ -128,20 +129,20 @@ impl Broker {
     }
 
     pub async fn describe_group(&self, group: &str) -> Result<Description, Error> {
-        Ok(self.decide(group, |coordinator| coordinator.describe(group)).await?.outcome?)
+        Ok(self.run_rule(group, |coordinator| coordinator.describe(group)).await?.outcome?)
     }
 
     /// Deletes a group without members, and its offsets.
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
         loop {
-            let pending = self.decide(group, |coordinator| coordinator.delete(group)).await?;
+            let pending = self.run_rule(group, |coordinator| coordinator.delete(group)).await?;
             if pending.committed().await?? == Deletion::Done {
                 return Ok(());
             }
         }
     }
 
-    async fn decide<T>(
+    async fn run_rule<T>(
         &self,
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>) -> T,
@@ -151,7 +152,7 @@ impl Broker {
         Ok(self.step(&seat, &mut seat.lead()?, rule))
     }
 
-    async fn park(
+    async fn park_rule(
         &self,
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>, Waiter),

@@ -61,7 +61,7 @@ struct Run {
     rng: Rng,
     world: World,
     consumers: Vec<Consumer>,
-    /// Processes that were given up for dead, and still try to commit what they owned.
+    /// Consumers as they once were. Each has a commit of what it owned that arrives late.
     zombies: Vec<Consumer>,
     /// The waiters that this coordinator has yet to answer.
     open: BTreeSet<u64>,
@@ -218,14 +218,20 @@ impl Run {
             }
             Activity::Received(Reply::Refused(error)) => consumer.refused(error),
             waiting @ Activity::Waiting(_) => consumer.activity = waiting,
-            owning @ Activity::Owning(_) => {
-                consumer.activity = owning;
+            Activity::Owning(partitions) => {
+                consumer.activity = Activity::Owning(partitions.clone());
                 if self.rng.u8(..4) == 0 {
                     self.commit(consumer);
                 }
                 if let Err(error) =
                     self.world.step(|coordinator| coordinator.heartbeat(GROUP, consumer.identity()))
                 {
+                    self.zombies.push(Consumer {
+                        instance_id: consumer.instance_id.clone(),
+                        member_id: consumer.member_id.clone(),
+                        activity: Activity::Owning(partitions),
+                        ..*consumer
+                    });
                     consumer.refused(error);
                 }
             }

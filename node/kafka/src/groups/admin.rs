@@ -16,7 +16,7 @@ use loglane_groups::Description;
 
 use super::text;
 use crate::context::Context;
-use crate::error::code;
+use crate::error::{code, message};
 
 const CLASSIC: &str = "classic";
 /// The bits of Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that can be done to a group.
@@ -54,7 +54,7 @@ pub(crate) async fn describe_groups(
         let failed = |error: &Error| {
             DescribedGroup::default()
                 .with_error_code(code(error))
-                .with_error_message(message(error, cx.version >= 6))
+                .with_error_message(message(error).filter(|_| cx.version >= 6))
         };
         let mut group = match cx.broker.describe_group(&id).await {
             Ok(description) => described(description),
@@ -98,9 +98,9 @@ pub(crate) async fn delete_groups(cx: Context<'_>, request: DeleteGroupsRequest)
             let result = DeletableGroupResult::default().with_group_id(id.clone());
             results.push(match outcome {
                 Ok(()) => result,
-                Err(error) => {
-                    result.with_error_code(code(&error)).with_error_message(message(&error, cx.version >= 3))
-                }
+                Err(error) => result
+                    .with_error_code(code(&error))
+                    .with_error_message(message(&error).filter(|_| cx.version >= 3)),
             });
         }
     }
@@ -111,8 +111,4 @@ fn distinct(mut ids: Vec<GroupId>) -> Vec<GroupId> {
     let mut seen = HashSet::new();
     ids.retain(|id| seen.insert(id.clone()));
     ids
-}
-
-fn message(error: &Error, version_has_one: bool) -> Option<StrBytes> {
-    version_has_one.then(|| error.to_string().into())
 }
