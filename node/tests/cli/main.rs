@@ -1,0 +1,7 @@
+//! The `loglane` binary as an operator meets it.
+
+mod configuration;
+mod data_dir;
+mod dev;
+mod process;
+mod serve;
