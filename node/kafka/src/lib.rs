@@ -1,1 +1,33 @@
-//! Loglane's Kafka listener.
+//! The Kafka listener: it decodes requests, calls the broker and encodes the answers.
+//!
+//! It knows nothing of storage or Raft, and Kafka's wire types go no further than this crate.
+//!
+//! The `listener` gives each `connection` one task. There the `inbox` cuts frames, the `pipeline` starts
+//! them in order and keeps their answers in order, and the `watchdog` ends a connection that is idle or
+//! sits on the node's `budget`. The table in `api` leads from a frame to its handler.
+
+mod api;
+mod api_versions;
+mod body;
+mod budget;
+mod configs;
+mod connection;
+mod context;
+mod error;
+mod fetch;
+mod fetch_session;
+mod groups;
+mod inbox;
+mod leader_epoch;
+mod leader_hint;
+mod list_offsets;
+mod listener;
+mod metadata;
+mod metered;
+mod pipeline;
+mod produce;
+mod producer_id;
+mod topics;
+mod watchdog;
+
+pub use listener::serve;

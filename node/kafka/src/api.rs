@@ -1,0 +1,135 @@
+//! The table of APIs. It drives both dispatch and ApiVersions, so what is advertised is what is served.
+
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, Bytes};
+use futures_util::future::{BoxFuture, ready};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+
+use crate::body::{Envelope, IntoReply, Reply};
+use crate::budget::{Budget, Pool};
+use crate::context::{Context, Origin};
+use crate::error::Fault;
+use crate::metered::Metered;
+
+macro_rules! api {
+    ($request:ty, $versions:expr, $order:ident, $limits:expr, $($handler:ident)::+) => {
+        Api {
+            key: <$request>::KEY,
+            versions: $versions,
+            order: Order::$order,
+            limits: $limits,
+            decode: |origin, frame, version| {
+                let (cx, envelope, request) = decode::<$request>(origin, frame, version)?;
+                Ok(Box::pin(async move { crate::$($handler)::+(cx, request).await.into_reply(envelope) }))
+            },
+        }
+    };
+}
+
+pub(crate) static APIS: &[Api] = &[
+    // Older librdkafka turns compression off unless Produce is advertised from v0. As in Kafka, a request
+    // before v3 does not decode, and closes its connection.
+    api!(ProduceRequest, 0..=13, Writes, RECORDS, produce::handle),
+    api!(FetchRequest, 4..=18, Reads, LARGE, fetch::handle),
+    api!(ListOffsetsRequest, 1..=11, Reads, MEDIUM, list_offsets::handle),
+    api!(OffsetForLeaderEpochRequest, 2..=4, Reads, MEDIUM, leader_epoch::handle),
+    api!(MetadataRequest, 0..=13, Reads, LARGE, metadata::handle),
+    api!(ApiVersionsRequest, 0..=5, Reads, SMALL, api_versions::handle),
+    api!(InitProducerIdRequest, 0..=5, Reads, SMALL, producer_id::handle),
+    api!(CreateTopicsRequest, 2..=7, Writes, LARGE, topics::create),
+    api!(CreatePartitionsRequest, 0..=3, Writes, MEDIUM, topics::grow),
+    api!(DeleteTopicsRequest, 1..=6, Writes, MEDIUM, topics::delete),
+    api!(DescribeClusterRequest, 0..=2, Reads, SMALL, metadata::describe_cluster),
+    api!(DescribeConfigsRequest, 1..=4, Reads, MEDIUM, configs::describe),
+    api!(FindCoordinatorRequest, 0..=6, Reads, MEDIUM, groups::find_coordinator),
+    api!(JoinGroupRequest, 0..=9, Writes, LARGE, groups::join_group),
+    api!(SyncGroupRequest, 0..=5, Writes, LARGE, groups::sync_group),
+    api!(HeartbeatRequest, 0..=4, Reads, SMALL, groups::heartbeat),
+    api!(LeaveGroupRequest, 0..=5, Writes, MEDIUM, groups::leave_group),
+    api!(OffsetCommitRequest, 2..=10, Writes, LARGE, groups::offset_commit),
+    api!(OffsetFetchRequest, 1..=10, Reads, MEDIUM, groups::offset_fetch),
+    api!(ListGroupsRequest, 0..=5, Reads, SMALL, groups::list_groups),
+    api!(DescribeGroupsRequest, 0..=6, Reads, MEDIUM, groups::describe_groups),
+    api!(DeleteGroupsRequest, 0..=3, Writes, MEDIUM, groups::delete_groups),
+    api!(OffsetDeleteRequest, 0..=0, Writes, MEDIUM, groups::offset_delete),
+];
+
+const SMALL: Limits = Limits { frame_bytes: 64 << 10, decoded_bytes: 1 << 20 };
+const MEDIUM: Limits = Limits { frame_bytes: 1 << 20, decoded_bytes: 8 << 20 };
+const LARGE: Limits = Limits { frame_bytes: 8 << 20, decoded_bytes: 32 << 20 };
+/// Only `socket.request.max.bytes` limits the frame.
+const RECORDS: Limits = Limits { frame_bytes: usize::MAX, decoded_bytes: 32 << 20 };
+
+pub(crate) struct Api {
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    pub order: Order,
+    pub limits: Limits,
+    decode: for<'a> fn(Origin<'a>, &mut Metered, i16) -> Result<BoxFuture<'a, Reply>, Fault>,
+}
+
+/// How a request is ordered among the others of its connection. Kafka handles one at a time; these rules
+/// keep what a client can rely on because of that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Starts once earlier writes have finished, so that it sees them, and holds nothing up.
+    Reads,
+    /// Holds later requests up until it has finished or has called [`Context::ordered`].
+    Writes,
+}
+
+pub(crate) struct Limits {
+    pub frame_bytes: usize,
+    /// As [`Metered`] estimates it.
+    decoded_bytes: usize,
+}
+
+/// A decoded request. Nothing happens until `work` is polled.
+pub(crate) struct Prepared<'a> {
+    pub work: BoxFuture<'a, Reply>,
+    pub memory_bytes: usize,
+}
+
+impl Api {
+    /// The API that a frame asks for. ApiVersions is found at any version.
+    pub fn find(key: i16, version: i16) -> Result<&'static Self, Fault> {
+        APIS.iter()
+            .find(|api| api.key == key)
+            .filter(|api| api.versions.contains(&version) || key == ApiVersionsRequest::KEY)
+            .ok_or(Fault::Unsupported { key, version })
+    }
+
+    /// Decodes a frame that [`Self::find`] has led here.
+    pub fn prepare<'a>(&self, origin: Origin<'a>, frame: &Bytes) -> Result<Prepared<'a>, Fault> {
+        let mut start = &frame[2..];
+        let (version, correlation_id) = (start.get_i16(), start.get_i32());
+        let mut metered = Metered::new(frame.clone(), self.limits.decoded_bytes);
+        let work = if self.versions.contains(&version) {
+            (self.decode)(origin, &mut metered, version)?
+        } else {
+            let envelope = Envelope { correlation_id, version: 0, flexible: false };
+            Box::pin(ready(crate::api_versions::unsupported(self).into_reply(envelope)))
+        };
+        Ok(Prepared { work, memory_bytes: frame.len() + metered.cost() })
+    }
+
+    /// The pool that pays for a request while it is worked on.
+    pub fn pool<'a>(&self, budget: &'a Budget) -> &'a Pool {
+        if self.key == ProduceRequest::KEY { &budget.produce } else { &budget.other }
+    }
+}
+
+fn decode<'a, R: Request>(
+    origin: Origin<'a>,
+    frame: &mut Metered,
+    version: i16,
+) -> Result<(Context<'a>, Envelope, R), Fault> {
+    let (header, request) = RequestHeader::decode(frame, R::header_version(version))
+        .and_then(|header| Ok((header, R::decode(frame, version)?)))
+        .map_err(|error| Fault::Malformed { key: R::KEY, version, why: error.to_string() })?;
+    let flexible = R::Response::header_version(version) >= 1;
+    let envelope = Envelope { correlation_id: header.correlation_id, version, flexible };
+    Ok((Context::new(origin, envelope, header.client_id), envelope, request))
+}

@@ -1,0 +1,124 @@
+//! DescribeConfigs.
+//!
+//! Tools describe every topic in one request, so the answer is encoded one resource at a time.
+
+use std::collections::HashSet;
+
+use bytes::BufMut;
+use kafka_protocol::messages::DescribeConfigsRequest;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use loglane_broker::Error;
+use loglane_state::config::{Described, Source, ValueType};
+use loglane_state::metadata::RefusalKind;
+
+use crate::body::Body;
+use crate::budget::ALLOWANCE_BYTES;
+use crate::context::Context;
+use crate::error::{code, message};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// About what one resource takes in an answer.
+const RESOURCE_BYTES: usize = 2 << 10;
+const RESOURCES_PER_TURN: usize = 64;
+
+pub(crate) async fn describe(cx: Context<'_>, request: DescribeConfigsRequest) -> Body {
+    // Without repeats, or a small request could ask for a huge answer.
+    let mut seen = HashSet::new();
+    let is_new = |resource: &&DescribeConfigsResource| {
+        seen.insert((resource.resource_type, resource.resource_name.clone()))
+    };
+    let resources: Vec<_> = request.resources.iter().filter(is_new).collect();
+    let expected_bytes = RESOURCE_BYTES * resources.len();
+    let _room = if expected_bytes > ALLOWANCE_BYTES { Some(cx.room(expected_bytes).await) } else { None };
+
+    let mut body = cx.body(RESOURCE_BYTES);
+    let throttle_time_ms = 0;
+    body.buf().put_i32(throttle_time_ms);
+    body.count(resources.len());
+    for (at, resource) in resources.into_iter().enumerate() {
+        if (at + 1) % RESOURCES_PER_TURN == 0 {
+            tokio::task::yield_now().await;
+        }
+        let (mut configs, error) = match look_up(&cx, resource).await {
+            Ok(configs) => (configs, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
+            configs.retain(|config| keys.iter().any(|key| key == config.name));
+        }
+        body.buf().put_i16(error.as_ref().map_or(0, code));
+        body.string(error.as_ref().and_then(message).as_deref());
+        body.buf().put_i8(resource.resource_type);
+        body.string(Some(&resource.resource_name));
+        body.count(configs.len());
+        for config in &configs {
+            put_config(&mut body, cx.version, &request, resource.resource_type, config);
+        }
+        body.no_tags();
+    }
+    body.no_tags();
+    body
+}
+
+async fn look_up(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Error> {
+    let invalid = |why: String| Err(Error::Refused(RefusalKind::InvalidRequest.because(why)));
+    let me = cx.broker.node_id().to_string();
+    match (resource.resource_type, resource.resource_name.as_str()) {
+        (TOPIC, name) => cx.broker.describe_topic_configs(name).await,
+        // The defaults that were changed while the cluster ran. Settings are fixed at start.
+        (BROKER, "") => Ok(Vec::new()),
+        (BROKER, name) if name == me => Ok(cx.broker.describe_settings()),
+        (BROKER, _) => invalid(format!("this is node {me}, which describes only its own settings")),
+        (other, _) => invalid(format!("resources of type {other} have no configs")),
+    }
+}
+
+fn put_config(
+    body: &mut Body,
+    version: i16,
+    request: &DescribeConfigsRequest,
+    resource_type: i8,
+    config: &Described,
+) {
+    let (read_only, sensitive) = (resource_type == BROKER, false);
+    body.string(Some(config.name));
+    body.string(config.value.as_deref());
+    body.buf().put_u8(read_only.into());
+    body.buf().put_i8(source_code(config.source));
+    body.buf().put_u8(sensitive.into());
+    let synonyms = if request.include_synonyms { &config.synonyms[..] } else { &[] };
+    body.count(synonyms.len());
+    for synonym in synonyms {
+        body.string(Some(synonym.name));
+        body.string(Some(&synonym.value));
+        body.buf().put_i8(source_code(synonym.source));
+        body.no_tags();
+    }
+    if version >= 3 {
+        body.buf().put_i8(type_code(config.value_type));
+        body.string(request.include_documentation.then_some(config.doc));
+    }
+    body.no_tags();
+}
+
+pub(crate) fn source_code(source: Source) -> i8 {
+    match source {
+        Source::Topic => 1,
+        Source::Broker => 4,
+        Source::Default => 5,
+    }
+}
+
+fn type_code(value_type: ValueType) -> i8 {
+    match value_type {
+        ValueType::Boolean => 1,
+        ValueType::String => 2,
+        ValueType::Int => 3,
+        ValueType::Short => 4,
+        ValueType::Long => 5,
+        ValueType::Double => 6,
+        ValueType::List => 7,
+    }
+}

@@ -1,0 +1,120 @@
+//! What a handler knows besides its request.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kafka_protocol::protocol::StrBytes;
+use loglane_broker::Broker;
+use loglane_broker::produce::ProduceSession;
+use loglane_io::Sender;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
+
+use crate::body::{Body, Envelope};
+use crate::budget::{Budget, Charge};
+use crate::fetch_session::Sessions;
+
+/// The least room that an answer is given, so that consumers get on at any load.
+const LEAST_ROOM_BYTES: usize = 1 << 20;
+
+/// What all connections of a listener share.
+pub(crate) struct Shared {
+    pub broker: Arc<Broker>,
+    pub sender: Sender,
+    pub budget: Budget,
+    pub fetch_sessions: Sessions,
+}
+
+impl Shared {
+    pub fn new(broker: Arc<Broker>, sender: Sender) -> Self {
+        let settings = broker.settings();
+        Self { budget: Budget::new(settings), fetch_sessions: Sessions::new(settings), sender, broker }
+    }
+}
+
+/// What all requests of a connection share.
+pub(crate) struct Session {
+    pub peer: SocketAddr,
+    pub stop: CancellationToken,
+    /// The serial of the newest request that has called [`Context::ordered`].
+    ordered: AtomicU64,
+    /// Never contended: a Produce holds it only until it is ordered, and no other starts before that.
+    produce: Mutex<ProduceSession>,
+}
+
+impl Session {
+    pub fn new(peer: SocketAddr, stop: CancellationToken) -> Self {
+        Self { peer, stop, ordered: AtomicU64::new(0), produce: Mutex::default() }
+    }
+
+    pub fn is_ordered(&self, serial: u64) -> bool {
+        self.ordered.load(Relaxed) >= serial
+    }
+}
+
+/// One request's place on its node and its connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub shared: &'a Shared,
+    pub session: &'a Session,
+    /// Counts the connection's requests from 1.
+    pub serial: u64,
+}
+
+/// A handler's first argument.
+#[derive(Clone)]
+pub(crate) struct Context<'a> {
+    pub broker: &'a Arc<Broker>,
+    pub shared: &'a Shared,
+    pub version: i16,
+    origin: Origin<'a>,
+    envelope: Envelope,
+    client_id: Option<StrBytes>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(origin: Origin<'a>, envelope: Envelope, client_id: Option<StrBytes>) -> Self {
+        let shared = origin.shared;
+        Self { broker: &shared.broker, shared, version: envelope.version, origin, envelope, client_id }
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.client_id.as_deref().unwrap_or_default()
+    }
+
+    /// The client id is a slice of the frame, and would keep all of it in memory.
+    pub fn forget_client_id(&mut self) {
+        self.client_id = None;
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.origin.session.peer
+    }
+
+    /// Cancelled when the node shuts down. A request that waits by choice answers then.
+    pub fn stop(&self) -> &'a CancellationToken {
+        &self.origin.session.stop
+    }
+
+    /// Says that this write has its place in the log, so that the connection's next write may start.
+    pub fn ordered(&self) {
+        self.origin.session.ordered.fetch_max(self.origin.serial, Relaxed);
+    }
+
+    pub async fn produce_session(&self) -> MutexGuard<'a, ProduceSession> {
+        self.origin.session.produce.lock().await
+    }
+
+    /// Starts an answer that is encoded by hand, with room for `capacity` bytes of fields.
+    pub fn body(&self, capacity: usize) -> Body {
+        Body::new(self.envelope, capacity)
+    }
+
+    /// Sets memory aside for an answer that may be much larger than its request. Grants shrink as the
+    /// pool fills, so that it takes many clients to fill it.
+    pub async fn room(&self, wanted_bytes: usize) -> Charge<'a> {
+        let share = |free: usize| wanted_bytes.min((free / 4).max(LEAST_ROOM_BYTES));
+        self.shared.budget.answers.take_share(share).await
+    }
+}
