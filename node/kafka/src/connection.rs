@@ -83,6 +83,7 @@ impl<'a> Connection<'a> {
             if let Some(fault) = sent.err().or(outgoing.fault.take()) {
                 return fault;
             }
+            self.pipeline.mark_sent();
         }
     }
 

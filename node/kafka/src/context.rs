@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Broker;
 use loglane_broker::produce::ProduceSession;
 use loglane_io::Sender;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, Envelope};
@@ -39,17 +39,40 @@ pub(crate) struct Session {
     pub stop: CancellationToken,
     /// The serial of the newest request that has called [`Context::ordered`].
     ordered: AtomicU64,
+    /// How many requests have had their answers sent.
+    answered: AtomicU64,
+    answer_sent: Notify,
     /// Never contended: a Produce holds it only until it is ordered, and no other starts before that.
     produce: Mutex<ProduceSession>,
 }
 
 impl Session {
     pub fn new(peer: SocketAddr, stop: CancellationToken) -> Self {
-        Self { peer, stop, ordered: AtomicU64::new(0), produce: Mutex::default() }
+        Self {
+            peer,
+            stop,
+            ordered: AtomicU64::new(0),
+            answered: AtomicU64::new(0),
+            answer_sent: Notify::new(),
+            produce: Mutex::default(),
+        }
     }
 
     pub fn is_ordered(&self, serial: u64) -> bool {
         self.ordered.load(Relaxed) >= serial
+    }
+
+    pub fn set_answered(&self, count: u64) {
+        self.answered.store(count, Relaxed);
+        self.answer_sent.notify_waiters();
+    }
+
+    /// Waits until every answer before that to `serial` has been sent. Only the connection's own task calls
+    /// this and `set_answered`, so no notice falls between the check and the wait.
+    async fn await_turn(&self, serial: u64) {
+        while self.answered.load(Relaxed) + 1 < serial {
+            self.answer_sent.notified().await;
+        }
     }
 }
 
@@ -113,7 +136,11 @@ impl<'a> Context<'a> {
 
     /// Sets memory aside for an answer that may be much larger than its request. Grants shrink as the
     /// pool fills, so that it takes many clients to fill it.
+    ///
+    /// A request asks only once the answers before its own have left, so a client that does not read holds
+    /// one grant and no place in the queue, however many requests it has sent.
     pub async fn room(&self, wanted_bytes: usize) -> Charge<'a> {
+        self.origin.session.await_turn(self.origin.serial).await;
         let share = |free: usize| wanted_bytes.min((free / 4).max(LEAST_ROOM_BYTES));
         self.shared.budget.answers.take_share(share).await
     }

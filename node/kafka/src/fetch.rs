@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Room, Subscription, TopicKey};
-use loglane_records::{Offset, TopicId};
+use loglane_records::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use self::response::Response;
@@ -16,7 +16,6 @@ use crate::budget::Charge;
 use crate::context::Context;
 use crate::error::Code;
 use crate::fetch_session::{FINAL_EPOCH, INITIAL_EPOCH, NO_SESSION, Session};
-use crate::leader_epoch::known_epoch;
 use crate::list_offsets::DEBUGGING_REPLICA;
 
 const FIRST_WITH_FOLLOWERS: i16 = 11;
@@ -107,6 +106,8 @@ impl Room for Charge<'_> {
 }
 
 fn cursor(asked: &FetchPartition) -> Cursor {
+    // In Fetch alone, Kafka takes every negative epoch for none.
+    let known_epoch = |epoch| (epoch >= 0).then_some(LeaderEpoch(epoch));
     Cursor {
         offset: Offset(asked.fetch_offset),
         max_bytes: size(asked.partition_max_bytes),

@@ -167,6 +167,11 @@ impl<'a> Pipeline<'a> {
         out
     }
 
+    /// Notes that the answers taken so far have been sent.
+    pub fn mark_sent(&self) {
+        self.session.set_answered(self.started - self.slots.len() as u64);
+    }
+
     /// Frees what a past burst of requests has left allocated.
     pub fn shrink(&mut self) {
         self.slots.shrink_to_fit();

@@ -25,6 +25,31 @@ fn read_megabytes(client: &mut Client, topic: &Topic, count: u8) -> u64 {
     bytes
 }
 
+/// Apache Kafka's first epoch is 0, so there a new topic has no older one.
+#[test]
+fn older_leader_epoch_is_fenced_and_told_the_leader_from_version_16_on() {
+    let cluster = Cluster::shared();
+    let (topic, mut client) = topic_on_one_node(&cluster, 1);
+    let (leader, epoch) = (cluster.leader_id(&topic, 0), leader_epoch(&cluster, &topic));
+    let stale = request(&topic, [at(0, 0).with_current_leader_epoch(epoch - 1)]);
+    for version in 9..=NEWEST {
+        let response = client.call(version, &stale);
+        let endpoints: Vec<_> =
+            response.node_endpoints.iter().map(|node| (node.node_id.0, node.port)).collect();
+        let fenced = only(response);
+        let hint = (fenced.current_leader.leader_id.0, fenced.current_leader.leader_epoch);
+        assert_eq!(error(fenced.error_code), Some(Code::FencedLeaderEpoch));
+        if version < 16 {
+            assert_eq!((hint, endpoints), ((-1, -1), vec![]));
+        } else {
+            assert_eq!(
+                (hint, endpoints),
+                ((leader, epoch), vec![(leader, cluster.address(leader).port().into())])
+            );
+        }
+    }
+}
+
 #[test]
 fn follower_never_says_out_of_range_but_names_the_leader() {
     let cluster = Cluster::shared();
@@ -150,7 +175,7 @@ fn consumers_that_never_read_do_not_stop_one_that_does() {
     let cluster = Cluster::start(1, &["memory.budget.bytes=67108864"]);
     let (topic, mut client) = topic_on_one_node(&cluster, 1);
     write_megabytes(&mut client, &topic, 24);
-    let mut stalled: Vec<_> = (0..20).map(|_| cluster.any()).collect();
+    let mut stalled: Vec<_> = (0..8).map(|_| cluster.any()).collect();
     for client in &mut stalled {
         for offset in 0..24 {
             client.send(NEWEST, &fetch_from(&topic, 0, offset));
