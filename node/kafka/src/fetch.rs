@@ -51,9 +51,20 @@ async fn full(cx: &Context<'_>, request: FetchRequest) -> (i32, Vec<Fetched>) {
 
 /// A request that lists what has changed since the last one of its session.
 async fn incremental(cx: &Context<'_>, request: FetchRequest) -> Result<(i32, Vec<Fetched>), Code> {
+    let shared = cx.shared.fetch_sessions.get(request.session_id).ok_or(Code::FetchSessionIdNotFound)?;
+    tokio::select! {
+        biased;
+        answer = async { advance(cx, request, &mut *shared.session.lock().await).await } => answer,
+        () = shared.ended.cancelled() => Err(Code::FetchSessionIdNotFound),
+    }
+}
+
+async fn advance(
+    cx: &Context<'_>,
+    request: FetchRequest,
+    session: &mut Session,
+) -> Result<(i32, Vec<Fetched>), Code> {
     let (sessions, id) = (&cx.shared.fetch_sessions, request.session_id);
-    let session = sessions.get(id).ok_or(Code::FetchSessionIdNotFound)?;
-    let mut session = session.lock().await;
     let subscription = session.advance(request.session_epoch, uses_topic_ids(cx))?;
     set_cursors(cx, &request, subscription).await;
     for forgotten in &request.forgotten_topics_data {

@@ -8,6 +8,7 @@ use loglane_broker::fetch::Subscription;
 use loglane_state::Settings;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::Code;
 
@@ -49,11 +50,16 @@ fn next_epoch(epoch: i32) -> i32 {
     epoch.checked_add(1).unwrap_or(1)
 }
 
-/// Its lock is fair, so the pipelined requests of a session are served one by one, in order.
-type SharedSession = Arc<tokio::sync::Mutex<Session>>;
+pub(crate) struct SharedSession {
+    /// The lock is fair, so the pipelined requests of a session are served one by one, in order.
+    pub session: tokio::sync::Mutex<Session>,
+    /// Cancelled when the session leaves the cache. Its requests end then, or they would keep memory that
+    /// is no longer counted.
+    pub ended: CancellationToken,
+}
 
 /// A node's sessions. One that is dropped takes lanes' locks, while no lane ever takes this one.
-pub(crate) struct Sessions(Mutex<Cache<SharedSession>>);
+pub(crate) struct Sessions(Mutex<Cache<(Arc<SharedSession>, DropGuard)>>);
 
 impl Sessions {
     /// Takes a sixteenth of the node's memory budget.
@@ -64,11 +70,13 @@ impl Sessions {
     /// Returns the session's id, if there is room for it.
     pub fn start(&self, session: Session) -> Option<i32> {
         let bytes = session.subscription.memory_bytes();
-        self.0.lock().insert(Arc::new(session.into()), bytes, Instant::now())
+        let shared = Arc::new(SharedSession { session: session.into(), ended: CancellationToken::new() });
+        let ender = shared.ended.clone().drop_guard();
+        self.0.lock().insert((shared, ender), bytes, Instant::now())
     }
 
-    pub fn get(&self, id: i32) -> Option<SharedSession> {
-        self.0.lock().entries.get(&id).map(|entry| entry.value.clone())
+    pub fn get(&self, id: i32) -> Option<Arc<SharedSession>> {
+        self.0.lock().entries.get(&id).map(|entry| entry.value.0.clone())
     }
 
     /// Notes a use of the session and its new size. False if it is gone, or has outgrown the cache.

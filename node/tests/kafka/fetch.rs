@@ -7,9 +7,10 @@ mod sessions;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment as Assignment;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kafka_protocol::messages::{DeleteTopicsRequest, FetchRequest, FetchResponse};
 use uuid::Uuid;
 
 use crate::support::*;
@@ -20,7 +21,6 @@ const FOREVER_MS: i32 = i32::MAX;
 
 /// A topic whose partitions all have one leader, and a client of that leader.
 fn topic_on_one_node(cluster: &Cluster, partitions: i32) -> (Topic, Client) {
-    use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment as Assignment;
     let node = cluster.ids()[0];
     let place = |index| Assignment::default().with_partition_index(index).with_broker_ids(vec![node.into()]);
     let topic = new_topic(&unique("topic"), -1, &[]).with_assignments((0..partitions).map(place).collect());
@@ -30,6 +30,12 @@ fn topic_on_one_node(cluster: &Cluster, partitions: i32) -> (Topic, Client) {
 #[track_caller]
 fn write(client: &mut Client, topic: &Topic, partition: i32, records: Bytes) {
     assert_eq!(error(client.produce(topic, partition, records).error_code), None);
+}
+
+fn delete(cluster: &Cluster, topic: &Topic) {
+    let delete =
+        DeleteTopicsRequest::default().with_topic_names(vec![topic.name.clone()]).with_timeout_ms(TIMEOUT_MS);
+    assert_eq!(error(cluster.any().call(5, &delete).responses[0].error_code), None);
 }
 
 /// A batch of one record that takes exactly `bytes`, which is between 200 and 8,000.
@@ -231,13 +237,10 @@ fn fetch_of_nothing_known_is_answered_at_once() {
 
 #[test]
 fn deleting_a_topic_ends_a_long_poll() {
-    use kafka_protocol::messages::DeleteTopicsRequest;
     let cluster = Cluster::shared();
     let (topic, mut consumer) = topic_on_one_node(&cluster, 1);
     consumer.send(12, &waiting(request(&topic, [at(0, 0)]), 1));
-    let delete =
-        DeleteTopicsRequest::default().with_topic_names(vec![topic.name]).with_timeout_ms(TIMEOUT_MS);
-    assert_eq!(error(cluster.any().call(5, &delete).responses[0].error_code), None);
+    delete(&cluster, &topic);
     let code = error(only(consumer.receive::<FetchRequest>()).error_code);
     assert!(matches!(code, Some(Code::UnknownTopicOrPartition | Code::NotLeaderOrFollower)), "{code:?}");
 }

@@ -148,6 +148,29 @@ fn broker_settings_bound_sessions_and_answers() {
 }
 
 #[test]
+fn long_poll_ends_with_its_session() {
+    let cluster = Cluster::shared();
+    let (topic, mut other) = topic_on_one_node(&cluster, 1);
+    let (mut session, _) = Session::open(cluster.leader(&topic, 0), &topic, 1);
+    session.send(waiting(unchanged(), 1));
+    other.call(NEWEST, &unchanged().with_session_id(session.id).with_session_epoch(-1));
+    assert_eq!(error(session.receive().error_code), Some(Code::FetchSessionIdNotFound));
+}
+
+#[test]
+fn session_follows_a_name_to_a_recreated_topic() {
+    let cluster = Cluster::start(1, &[]);
+    let (topic, mut client) = topic_on_one_node(&cluster, 1);
+    let id = client.call(12, &request(&topic, [at(0, 0)]).with_session_epoch(0)).session_id;
+    delete(&cluster, &topic);
+    let again = cluster.create(new_topic(&topic.name, 1, &[]));
+    assert_eq!(contents(client.call(12, &unchanged().with_session_id(id).with_session_epoch(1))), []);
+    client.send(12, &waiting(unchanged(), 1).with_session_id(id).with_session_epoch(2));
+    write(&mut cluster.any(), &again, 0, batch(&[b"a"]));
+    assert_eq!(bases(&only(client.receive::<FetchRequest>())), [0]);
+}
+
+#[test]
 fn large_cold_fetch_goes_from_file_to_socket() {
     for backend in ["auto", "plain"] {
         let mut cluster = Cluster::start(1, &[&format!("io.backend={backend}")]);
