@@ -22,8 +22,10 @@ use crate::inbox::{Frame, Inbox};
 use crate::pipeline::{Outgoing, Pipeline};
 use crate::watchdog::{Next, Sample, TICK, Watchdog};
 
-/// A connection lets other tasks run once it has started this many bytes of requests in one go.
+/// A connection lets other tasks run once it has handled this many bytes of requests and answers in one go.
 const TURN_BYTES: usize = 256 << 10;
+/// What even the smallest request counts for in a turn.
+const REQUEST_BYTES: usize = 1 << 10;
 /// Keeps a deadline within what the clock can add when idle connections are never closed.
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
@@ -39,6 +41,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
         pipeline: Pipeline::new(&shared, &session),
         ending: None,
         sends: 0,
+        turn_bytes: 0,
         stopped: Box::pin(session.stop.cancelled()),
         watchdog: Watchdog::new(settings.connections_max_idle),
         timer: Box::pin(sleep(TICK)),
@@ -64,6 +67,8 @@ struct Connection<'a> {
     /// Why no more requests are read. The connection ends once those before are answered.
     ending: Option<Fault>,
     sends: u64,
+    /// What has been handled since the task last let others run.
+    turn_bytes: usize,
     stopped: Pin<Box<WaitForCancellationFuture<'a>>>,
     watchdog: Watchdog,
     timer: Pin<Box<Sleep>>,
@@ -84,6 +89,12 @@ impl<'a> Connection<'a> {
                 return fault;
             }
             self.pipeline.mark_sent();
+            self.turn_bytes += outgoing.charge.bytes();
+            drop(outgoing);
+            if self.turn_bytes >= TURN_BYTES {
+                self.turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
         }
     }
 
@@ -97,10 +108,11 @@ impl<'a> Connection<'a> {
         if self.pipeline.has_answers() {
             return Poll::Ready(Ok(self.pipeline.take_answers()));
         }
-        match self.ending.take_if(|_| self.pipeline.is_empty()) {
-            Some(fault) => Poll::Ready(Err(fault)),
-            None => Poll::Pending,
+        if let Some(fault) = self.ending.take_if(|_| self.pipeline.is_empty()) {
+            return Poll::Ready(Err(fault));
         }
+        self.turn_bytes = 0;
+        Poll::Pending
     }
 
     /// Sends, and while the socket is full keeps the connection's other requests going.
@@ -124,6 +136,7 @@ impl<'a> Connection<'a> {
             }
             self.poll_requests(cx);
             self.poll_watchdog(Some(&outgoing.charge), cx)?;
+            self.turn_bytes = 0;
             Poll::Pending
         })
         .await
@@ -146,8 +159,7 @@ impl<'a> Connection<'a> {
         if self.stopped.as_mut().poll(cx).is_ready() {
             return Err(Fault::Shutdown);
         }
-        let mut started_bytes = 0;
-        while started_bytes < TURN_BYTES {
+        while self.turn_bytes < TURN_BYTES {
             // The next frame is read even if it cannot start: half a frame that nobody reads would hold
             // its memory, and its place in the queue for more.
             let frame = match self.next.take() {
@@ -161,7 +173,7 @@ impl<'a> Connection<'a> {
                 self.next = Some(frame);
                 return Ok(());
             }
-            started_bytes += frame.bytes.len();
+            self.turn_bytes += REQUEST_BYTES + frame.bytes.len();
         }
         cx.waker().wake_by_ref();
         Ok(())

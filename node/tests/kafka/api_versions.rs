@@ -1,0 +1,111 @@
+//! ApiVersions, and what happens outside the ranges that it gives.
+
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, ResponseHeader,
+};
+use kafka_protocol::protocol::Decodable;
+
+use crate::support::*;
+
+pub fn request() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
+        .with_client_software_name("test".into())
+        .with_client_software_version("1.0".into())
+}
+
+/// A frame with nothing after its correlation id but a null client id.
+fn bare_frame(key: i16, version: i16) -> Vec<u8> {
+    [&[0, 0, 0, 10][..], &key.to_be_bytes(), &version.to_be_bytes(), &[0, 0, 0, 42, 0xff, 0xff]].concat()
+}
+
+#[test]
+fn every_version_gives_the_ranges_of_kafka_4_4() {
+    let cluster = Cluster::shared();
+    let mut client = cluster.any();
+    for version in 0..=5 {
+        let response = client.call(version, &request());
+        assert_eq!(error(response.error_code), None);
+        for (key, min, max) in [
+            (ApiKey::Produce, 0, 13),
+            (ApiKey::Fetch, 4, 18),
+            (ApiKey::ListOffsets, 1, 11),
+            (ApiKey::Metadata, 0, 13),
+            (ApiKey::OffsetCommit, 2, 10),
+            (ApiKey::OffsetFetch, 1, 10),
+            (ApiKey::FindCoordinator, 0, 6),
+            (ApiKey::JoinGroup, 0, 9),
+            (ApiKey::Heartbeat, 0, 4),
+            (ApiKey::LeaveGroup, 0, 5),
+            (ApiKey::SyncGroup, 0, 5),
+            (ApiKey::ApiVersions, 0, 5),
+            (ApiKey::CreateTopics, 2, 7),
+            (ApiKey::DeleteTopics, 1, 6),
+            (ApiKey::InitProducerId, 0, 5),
+            (ApiKey::OffsetForLeaderEpoch, 2, 4),
+            (ApiKey::DescribeConfigs, 1, 4),
+            (ApiKey::CreatePartitions, 0, 3),
+            (ApiKey::DescribeCluster, 0, 2),
+        ] {
+            let api = response.api_keys.iter().find(|api| api.api_key == key as i16);
+            assert_eq!(api.map(|api| (api.min_version, api.max_version)), Some((min, max)), "{key:?}");
+        }
+    }
+}
+
+#[test]
+fn too_new_a_version_is_told_which_to_use_and_may_go_on() {
+    let cluster = Cluster::shared();
+    let mut client = cluster.any();
+    let mut frame = Client::frame(42, 3, &request());
+    frame[6..8].copy_from_slice(&99_i16.to_be_bytes());
+    client.write(&frame);
+
+    let mut frame = client.read_frame().unwrap();
+    assert_eq!(ResponseHeader::decode(&mut frame, 0).unwrap().correlation_id, 42);
+    let response = ApiVersionsResponse::decode(&mut frame, 0).unwrap();
+    assert!(frame.is_empty());
+    assert_eq!(error(response.error_code), Some(Code::UnsupportedVersion));
+    let [api] = &response.api_keys[..] else { panic!("{response:?}") };
+    assert_eq!(api.api_key, ApiKey::ApiVersions as i16);
+    assert_eq!(error(client.call(api.max_version, &request()).error_code), None);
+}
+
+#[test]
+fn software_name_must_be_a_label() {
+    let cluster = Cluster::shared();
+    for name in ["", "-a", "a.", "a b", "é"] {
+        let response = cluster.any().call(3, &request().with_client_software_name(name.into()));
+        assert_eq!(error(response.error_code), Some(Code::InvalidRequest), "{name:?}");
+    }
+}
+
+#[test]
+fn client_that_reaches_another_node_than_it_meant_is_told_so() {
+    let cluster = Cluster::shared();
+    let node = cluster.ids()[0];
+    let id = cluster.any().call(12, &MetadataRequest::default()).cluster_id;
+    for (cluster_id, node_id, expected) in [
+        (id.clone(), node, None),
+        (id.clone(), node + 100, Some(Code::RebootstrapRequired)),
+        (Some("another".into()), node, Some(Code::RebootstrapRequired)),
+        (id, -1, Some(Code::InvalidRequest)),
+        (None, node, Some(Code::InvalidRequest)),
+    ] {
+        let request = request().with_cluster_id(cluster_id).with_node_id(node_id);
+        assert_eq!(error(cluster.client(node).call(5, &request).error_code), expected, "{request:?}");
+    }
+}
+
+#[test]
+fn unknown_api_or_version_closes_the_connection() {
+    let cluster = Cluster::shared();
+    let apis = cluster.any().call(3, &request()).api_keys;
+    let apis = apis.iter().filter(|api| api.api_key != ApiKey::ApiVersions as i16);
+    let outside =
+        apis.flat_map(|api| [(api.api_key, api.min_version - 1), (api.api_key, api.max_version + 1)]);
+    for (key, version) in outside.chain([(-1, 0), (999, 0), (i16::MAX, i16::MAX)]) {
+        let mut client = cluster.any();
+        client.write(&bare_frame(key, version));
+        assert_eq!(client.read_frame(), None, "API {key} at version {version}");
+    }
+}

@@ -1,0 +1,20 @@
+//! The Kafka listener as clients see it, tested against real `loglane serve` processes.
+//!
+//! With `KAFKA_TEST_BOOTSTRAP=HOST:PORT`, the tests that use [`support::Cluster::shared`] talk to that
+//! cluster instead, which lets Apache Kafka check what they expect. Tests of what Kafka does differently,
+//! or that stop nodes, are in modules named `own`; leave them out with `--skip own::`.
+
+mod api_versions;
+mod bad_input;
+mod configs;
+mod connections;
+mod control;
+mod fetch;
+mod flush;
+mod groups;
+mod idempotence;
+mod metadata;
+mod overload;
+mod produce;
+mod support;
+mod topics;
