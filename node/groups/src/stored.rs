@@ -205,7 +205,9 @@ impl Stored {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let (mut for_groups, mut for_offsets) = (BytesMut::new(), BytesMut::new());
         let groups = self.groups.keys().map(move |group| self.group_record(group, &mut for_groups));
-        groups.chain(self.offsets.keys().map(move |place| self.offset_record(place, &mut for_offsets)))
+        groups.chain(
+            self.offsets.iter().map(move |(place, entry)| self.offset_record(place, entry, &mut for_offsets)),
+        )
     }
 
     /// One record for each key that has changed since the last call.
@@ -213,9 +215,14 @@ impl Stored {
         let Changes { groups, offsets, mut removed_offsets } = mem::take(&mut self.changes);
         let mut scratch = BytesMut::new();
         let mut records: Vec<_> = groups.iter().map(|group| self.group_record(group, &mut scratch)).collect();
+        // In order, each look-up finds the nodes of the last one in the processor's cache.
+        let mut offsets = Vec::from_iter(offsets);
+        offsets.sort_unstable();
         for place in &offsets {
-            let record = self.offset_record(place, &mut scratch);
-            removed_offsets.remove(&record.key);
+            let record = self.offset_record(place, &self.offsets[place], &mut scratch);
+            if !removed_offsets.is_empty() {
+                removed_offsets.remove(&record.key);
+            }
             records.push(record);
         }
         records.extend(removed_offsets.into_iter().map(|key| Record { key, value: None }));
@@ -230,8 +237,8 @@ impl Stored {
         Record { key: Key::Group(group).encode(scratch), value: self.groups.get(group).cloned() }
     }
 
-    fn offset_record(&self, place: &Place, scratch: &mut BytesMut) -> Record {
-        let StoredOffset { topic, partition, value } = self.view(place, &self.offsets[place]);
+    fn offset_record(&self, place: &Place, entry: &Entry, scratch: &mut BytesMut) -> Record {
+        let StoredOffset { topic, partition, value } = self.view(place, entry);
         let key = Key::Offset { group: self.group_names.name(place.group), topic, partition }.encode(scratch);
         Record { key, value: Some(value.encode(None, scratch)) }
     }

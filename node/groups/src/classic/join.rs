@@ -17,7 +17,8 @@ const MAX_ID_PREFIX_BYTES: usize = 1024;
 /// Ids that are handed out and never used are kept for a session. This bounds them.
 const MAX_INVITED: usize = 10_000;
 /// A client that gave up on its first join cannot say so, and leaves a member behind at each try.
-const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(300);
+/// This is just over the clients' default rebalance timeout, so that such a window closes first.
+const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(305);
 
 impl Group {
     /// After `Ok` the waiter has been answered or will be. After `Err` nothing has changed.

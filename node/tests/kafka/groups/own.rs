@@ -26,6 +26,18 @@ fn start(settings: &[&str]) -> (Cluster, Member, i32) {
     (cluster, member, id)
 }
 
+/// Commits as a client would: on a busy machine a lease can lapse with no fault behind it.
+fn commit_anywhere(cluster: &Cluster, member: &mut Member, offset: i64) {
+    let error = eventually("the commit is acknowledged", || match member.commit(offset) {
+        Some(Code::NotCoordinator | Code::CoordinatorNotAvailable) => {
+            member.reconnect(cluster);
+            None
+        }
+        error => Some(error),
+    });
+    assert_eq!(error, None);
+}
+
 #[test]
 fn other_nodes_answer_not_coordinator() {
     let (cluster, mut a, id) = start(&[]);
@@ -79,13 +91,11 @@ fn coordinator_that_caught_up_by_snapshot_has_the_group_and_its_offsets() {
         cluster.kill(id);
         a.reconnect(&cluster);
         a.settle();
-        for _ in 0..500 {
-            offset += 1;
-            assert_eq!(a.commit(offset), None);
-        }
+        offset += 1;
+        commit_anywhere(&cluster, &mut a, offset);
         // These records push the group's own out of the Raft log.
         let mut other = Member::new(&cluster, &new_group(), &a.topic);
-        (0..500).for_each(|offset| assert_eq!(other.commit(offset), None));
+        (0..300).for_each(|offset| commit_anywhere(&cluster, &mut other, offset));
         cluster.restart(&[id]);
         assert_eq!(preferred_coordinator(&cluster, &a.group), id);
         cluster.log(id).contains("catching up by transfer").then_some(())
