@@ -36,7 +36,7 @@ fn try_ring() -> io::Result<()> {
     ring.submitter().register_probe(&mut probe)?;
     let needed = [
         ("writev", opcode::Writev::CODE),
-        ("fsync", opcode::Fsync::CODE),
+        ("write", opcode::Write::CODE),
         ("splice", opcode::Splice::CODE),
         ("poll", opcode::PollAdd::CODE),
     ];

@@ -69,6 +69,11 @@ pub trait ReadFile: Send + Sync {
         self.read(at, len)
     }
 
+    /// Skips what is known never to have been written: `None` if that is all from `at` on.
+    fn next_written(&self, at: u64) -> Option<u64> {
+        Some(at)
+    }
+
     /// Starts fetching bytes that will be wanted soon.
     fn prefetch(&self, _at: u64, _len: usize) {}
 

@@ -12,6 +12,10 @@ use parking_lot::Mutex;
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// A view this long is read in huge pages, with the kernel reading on beyond it. That takes a fraction of
+/// the processor time of small pages, but for a shorter view it would read too much that nobody wants.
+pub(crate) const READ_AHEAD_BYTES: usize = 2 * HUGE_PAGE;
+
 /// A source of [`Slab`]s. It keeps a few used ones, because fresh memory costs a fault and a clearing per page.
 pub struct Pool {
     slab_bytes: usize,
@@ -119,6 +123,10 @@ pub(crate) fn map_file(file: &File, at: u64, len: usize) -> io::Result<Bytes> {
     let lead = (at % page) as usize;
     let mapping =
         Mapping::new(lead + len, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), at - at % page)?;
+    if len >= READ_AHEAD_BYTES {
+        // Only a hint.
+        let _ = mapping.advise(libc::MADV_HUGEPAGE);
+    }
     // Reading the pages now makes a bad sector an error here, not a SIGBUS on first touch.
     mapping.advise(libc::MADV_POPULATE_READ)?;
     Ok(Bytes::from_owner(FileView(mapping)).slice(lead..))

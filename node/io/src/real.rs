@@ -11,14 +11,17 @@ use std::sync::{Arc, Once, OnceLock};
 use bytes::Bytes;
 use io_uring::{opcode, types};
 use parking_lot::Mutex;
-use rustix::fs::{Advice, FallocateFlags};
+use rustix::fs::{Advice, FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
-use crate::memory::map_file;
+use crate::memory::{READ_AHEAD_BYTES, map_file};
 use crate::{BLOCK, Backend, COUNTERS, Disk, ReadFile, Ring, Stage, WriteFile, Writing};
 
 /// Below this, copying a range is cheaper than mapping it.
 const MAP_BYTES: usize = 64 << 10;
+
+/// The kernel cuts each hint short at the largest request of the device, which may be this small.
+const PREFETCH_STEP_BYTES: usize = 256 << 10;
 
 /// Writes with O_DIRECT, through io_uring or on helper threads. Where the file system refuses O_DIRECT,
 /// writes go through the page cache.
@@ -193,6 +196,13 @@ impl ReadFile for Growing {
         COUNTERS.read_bytes.add(whole as u64);
         Ok(Bytes::from(buffer).slice(start + lead..start + lead + len))
     }
+
+    fn next_written(&self, at: u64) -> Option<u64> {
+        match rustix::fs::seek(&self.0, SeekFrom::Data(at)) {
+            Err(Errno::NXIO) => None,
+            found => Some(found.unwrap_or(at)),
+        }
+    }
 }
 
 struct Sealed(Arc<File>);
@@ -217,8 +227,14 @@ impl ReadFile for Sealed {
     }
 
     fn prefetch(&self, at: u64, len: usize) {
-        // Only a hint; the read that follows reports any error.
-        let _ = rustix::fs::fadvise(&self.0, at, NonZeroU64::new(len as u64), Advice::WillNeed);
+        if len >= READ_AHEAD_BYTES {
+            return;
+        }
+        for done in (0..len).step_by(PREFETCH_STEP_BYTES) {
+            let step = NonZeroU64::new(PREFETCH_STEP_BYTES.min(len - done) as u64);
+            // Only a hint; the read that follows reports any error.
+            let _ = rustix::fs::fadvise(&self.0, at + done as u64, step, Advice::WillNeed);
+        }
     }
 
     fn spliceable(&self) -> Option<Arc<File>> {

@@ -14,7 +14,8 @@ use crate::{BLOCK, Disk, ReadFile, Stage, WriteFile, Writing};
 /// What a real disk writes whole or not at all.
 const SECTOR: usize = 512;
 
-/// A seeded, simulated disk. Clones are the same disk.
+/// A seeded, simulated disk. Clones are the same disk. It panics at a write that is not aligned, or that
+/// covers anything but durable zeros.
 ///
 /// After a power cut every operation fails. [`restart`](Self::restart) gives the disk as the next boot
 /// finds it, while whoever holds the old one stays cut off.
@@ -245,7 +246,9 @@ impl SimFile {
             assert!((piece.as_ptr().addr() | piece.len()).is_multiple_of(BLOCK), "a buffer is not aligned");
             for block in piece.chunks(BLOCK) {
                 let earlier = content.blocks.insert(next, Bytes::copy_from_slice(block));
-                assert!(earlier.is_none(), "block {next} is written twice");
+                let was_free = earlier.is_none_or(|earlier| earlier == [0; BLOCK][..]);
+                let is_settled = !content.unsynced.values().any(|blocks| blocks.contains(&next));
+                assert!(was_free && is_settled, "block {next} is written twice");
                 next += 1;
             }
         }
@@ -293,5 +296,11 @@ impl ReadFile for SimFile {
             bytes.extend_from_slice(content.blocks.get(&block).map_or(&[0; BLOCK], |block| &block[..]));
         }
         Ok(Bytes::from(bytes).slice(lead..lead + len))
+    }
+
+    fn next_written(&self, at: u64) -> Option<u64> {
+        let state = self.disk.0.state.lock();
+        let (block, _) = state.files[self.file].blocks.range(at / BLOCK as u64..).next()?;
+        Some(at.max(block * BLOCK as u64))
     }
 }

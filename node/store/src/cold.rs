@@ -14,7 +14,7 @@ use loglane_io::{Chunk, FileRange};
 
 use crate::cursor::Cursor;
 use crate::extent::Extent;
-use crate::files::Files;
+use crate::files::{Files, spans};
 use crate::read::Budget;
 use crate::store::Shared;
 use crate::{Error, Position, Read, Records};
@@ -22,18 +22,23 @@ use crate::{Error, Position, Read, Records};
 /// A run of adjacent batches this long is worth a chunk of its own; shorter ones are gathered.
 const RUN_BYTES: usize = 64 << 10;
 
-/// Reading this much that nobody wants is cheaper than another read.
-const MAX_GAP_BYTES: usize = 32 << 10;
-
-const MAX_SPAN_BYTES: usize = 8 << 20;
+/// Batches are read ahead for the next call if they are this large, up to [`MAX_AHEAD_BYTES`]. Finding
+/// smaller ones twice would cost more than it saves.
+const AHEAD_BATCH_BYTES: usize = 4 << 10;
+const MAX_AHEAD_BYTES: usize = 32 << 20;
 
 /// With [`MAX_LOADED_EXTENTS`], bounds a call's bookkeeping to about 40 MB however small its batches are.
 const MAX_BATCHES: usize = 128 << 10;
 const MAX_LOADED_EXTENTS: usize = 512 << 10;
 
-pub(crate) fn read(shared: &Shared, mut reads: Vec<Read>, max_bytes: usize) -> Vec<Result<Records, Error>> {
+/// Also returns the batches that the next call is likely to want.
+pub(crate) fn read(
+    shared: &Shared,
+    mut reads: Vec<Read>,
+    max_bytes: usize,
+) -> (Vec<Result<Records, Error>>, Vec<Extent>) {
     loop {
-        let mut answers = choose(&reads, max_bytes);
+        let (mut answers, ahead) = choose(&reads, max_bytes);
         let mut loader = Loader { shared, files: Files::new(shared), loads: Vec::new() };
         for (place, (read, answer)) in reads.iter().zip(&mut answers).enumerate() {
             loader.lay_out(place, read, answer);
@@ -49,9 +54,16 @@ pub(crate) fn read(shared: &Shared, mut reads: Vec<Read>, max_bytes: usize) -> V
             }
         }
         if !shortened {
-            return reads.iter().zip(answers).map(|(read, answer)| answer.finish(read)).collect();
+            return (reads.iter().zip(answers).map(|(read, answer)| answer.finish(read)).collect(), ahead);
         }
     }
+}
+
+pub(crate) fn read_ahead(shared: &Shared, mut ahead: Vec<Extent>) {
+    let floor = shared.log.lock().tail.floor();
+    ahead.retain(|extent| floor.is_none_or(|floor| extent.at < floor));
+    ahead.sort_unstable_by_key(|extent| extent.at);
+    Files::new(shared).prefetch(&spans(&ahead, |extent| extent.at..extent.end()));
 }
 
 #[derive(Default)]
@@ -117,8 +129,8 @@ impl Answer {
     }
 }
 
-/// One batch for each read in order, then the oldest batches of all reads.
-fn choose(reads: &[Read], max_bytes: usize) -> Vec<Answer> {
+/// One batch for each read in order, then the oldest batches of all reads; and as much again to read ahead.
+fn choose(reads: &[Read], max_bytes: usize) -> (Vec<Answer>, Vec<Extent>) {
     let mut answers: Vec<_> = reads.iter().map(|_| Answer::default()).collect();
     let mut budget = Budget::new(max_bytes);
     let is_full = |budget: &Budget| budget.is_spent() || budget.batches >= MAX_BATCHES;
@@ -143,7 +155,19 @@ fn choose(reads: &[Read], max_bytes: usize) -> Vec<Answer> {
             None => _ = PeekMut::pop(top),
         }
     }
-    answers
+    let (mut ahead, mut ahead_bytes) = (Vec::new(), 0);
+    for (place, cursor) in &mut cursors {
+        let limit = MAX_AHEAD_BYTES.min(ahead_bytes + answers[*place].len);
+        while ahead_bytes < limit
+            && let Ok(Some(extent)) = cursor.peek()
+            && extent.size() >= AHEAD_BATCH_BYTES
+        {
+            ahead_bytes += extent.size();
+            ahead.push(extent);
+            cursor.advance();
+        }
+    }
+    (answers, ahead)
 }
 
 struct Loader<'a> {
@@ -161,12 +185,6 @@ struct Load {
     extent: u32,
     /// Where in the answer's gathered bytes it goes, unless it stays in its file.
     to: Option<usize>,
-}
-
-impl Load {
-    fn end(&self) -> Position {
-        self.at + self.len as usize
-    }
 }
 
 impl Loader<'_> {
@@ -218,16 +236,12 @@ impl Loader<'_> {
 
     fn load(mut self, answers: &mut [Answer]) {
         self.loads.sort_unstable_by_key(|load| load.at);
-        let spans = spans(&self.loads);
+        let spans = spans(&self.loads, |load| load.at..load.at + load.len as usize);
         // The disk works on all spans at once, while they are looked at in turn.
-        for span in &spans {
-            if let Ok(file) = self.files.open(span.at.segment()) {
-                file.prefetch(span.at.offset(), span.len);
-            }
-        }
+        self.files.prefetch(&spans);
         for span in spans {
             let view = self.files.view(span.at, span.len);
-            for load in span.loads {
+            for load in span.items {
                 let (answer, place) = (&mut answers[load.answer as usize], load.extent as usize);
                 match view.as_ref().map(|view| &view[load.at.since(span.at)..][..load.len as usize]) {
                     Err(error) => answer.fail(place, error.clone()),
@@ -243,25 +257,4 @@ impl Loader<'_> {
             }
         }
     }
-}
-
-/// A stretch of one segment that is read as a whole.
-struct Span<'a> {
-    at: Position,
-    len: usize,
-    loads: &'a [Load],
-}
-
-fn spans(mut loads: &[Load]) -> Vec<Span<'_>> {
-    let mut spans = Vec::new();
-    while let Some(first) = loads.first() {
-        // Segments are far apart as positions, so no span crosses from one to the next.
-        let joins = |pair: &&[Load]| {
-            pair[1].at <= pair[0].end() + MAX_GAP_BYTES && pair[1].end() <= first.at + MAX_SPAN_BYTES
-        };
-        let (span, rest) = loads.split_at(1 + loads.windows(2).take_while(joins).count());
-        spans.push(Span { at: first.at, len: span[span.len() - 1].end().since(first.at), loads: span });
-        loads = rest;
-    }
-    spans
 }

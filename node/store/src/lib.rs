@@ -23,6 +23,7 @@ mod segments;
 mod store;
 mod tail;
 mod writer;
+mod zeros;
 
 pub use checkpoint::{Checkpoint, Row, RowChange};
 pub use error::Error;

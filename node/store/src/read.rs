@@ -2,8 +2,10 @@
 
 use loglane_io::Chunk;
 use loglane_records::{Offset, PartitionId};
+use tokio::sync::oneshot;
 
 use crate::extent::Extent;
+use crate::store::{Shared, joined};
 use crate::{Error, LaneStore, Store, cold};
 
 /// A call for more batches than this goes to a helper thread even if they are cached, to keep the
@@ -81,7 +83,21 @@ impl Store {
             return cached;
         }
         let reads = reads.to_vec();
-        self.shared.read_cold(move |shared| cold::read(shared, reads, max_bytes)).await
+        let (answer, answered) = oneshot::channel();
+        let read = move |shared: &Shared| {
+            let (results, ahead) = cold::read(shared, reads, max_bytes);
+            if answer.send(results).is_ok() {
+                cold::read_ahead(shared, ahead);
+            }
+        };
+        let task = self.shared.start_cold(read).await;
+        match answered.await {
+            Ok(results) => results,
+            Err(_) => {
+                joined(task).await;
+                unreachable!("a cold read that ends has answered")
+            }
+        }
     }
 }
 

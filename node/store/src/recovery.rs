@@ -86,9 +86,10 @@ fn check_only_torn(segments: &Segments, numbers: &[u32], end: Position, has_next
     for &number in numbers.iter().filter(|&&number| number >= end.segment()) {
         let mut reader = Reader::open(segments, number, WINDOW_BYTES)?;
         let is_later = number > end.segment();
-        let first = if is_later { 0 } else { end.offset().next_multiple_of(BLOCK as u64) };
-        for offset in (first..reader.segment.len).step_by(BLOCK) {
-            if reader.header(Position::new(number, offset))?.is_some_and(|header| header.durable > end) {
+        let mut offset = if is_later { 0 } else { end.offset().next_multiple_of(BLOCK as u64) };
+        while let Some(written) = reader.next_written_block(offset) {
+            offset = written + BLOCK as u64;
+            if reader.header(Position::new(number, written))?.is_some_and(|header| header.durable > end) {
                 let start_is_lost = is_later && !has_next;
                 let at = if start_is_lost { Position::new(end.segment() + 1, 0) } else { end };
                 return Err(segments.damaged(at));
@@ -114,6 +115,13 @@ impl<'a> Reader<'a> {
         segment.len -= segment.len % BLOCK as u64;
         let file = segments.open(number, Stage::Growing)?;
         Ok(Self { segments, segment, file, window_bytes, window_start: 0, window: Bytes::new() })
+    }
+
+    /// Most of a segment is often space that was only set aside.
+    fn next_written_block(&self, from: u64) -> Option<u64> {
+        let is_in_window = from < self.window_start + self.window.len() as u64;
+        let written = if is_in_window { from } else { self.file.next_written(from)? };
+        Some(written - written % BLOCK as u64).filter(|&block| block < self.segment.len)
     }
 
     fn header(&mut self, at: Position) -> Result<Option<Header>, Error> {

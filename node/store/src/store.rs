@@ -258,14 +258,21 @@ impl Shared {
         self: &Arc<Self>,
         read: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> T {
+        joined(self.start_cold(read).await).await
+    }
+
+    /// Starts what [`read_cold`](Self::read_cold) awaits.
+    pub async fn start_cold<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> JoinHandle<T> {
         let turn = self.cold_reads.clone().acquire_owned().await;
         let shared = self.clone();
-        joined(tokio::task::spawn_blocking(move || {
+        tokio::task::spawn_blocking(move || {
             let readers = shared.readers.lock().clone();
             let _held = (turn, readers.read());
             read(&shared)
-        }))
-        .await
+        })
     }
 
     /// Blocks until the cold reads under way have ended. New ones are not held up.

@@ -13,6 +13,7 @@ use crate::frame::Salt;
 use crate::group::Group;
 use crate::log::Waiter;
 use crate::store::{Shared, joined};
+use crate::zeros::ZeroAhead;
 use crate::{Error, Position};
 
 /// While a group is being synced, the next one starts only if it is this large. A sync costs per call, so
@@ -32,6 +33,7 @@ pub(crate) struct Writer {
     /// The next segment, made ahead of need.
     spare: Option<JoinHandle<Result<Arc<dyn WriteFile>, Error>>>,
     writes: VecDeque<Write>,
+    zeros: ZeroAhead,
 }
 
 struct Write {
@@ -42,7 +44,8 @@ struct Write {
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, salt: Salt, segment: u32, file: Arc<dyn WriteFile>) -> Self {
-        Self { shared, salt, segment, file, spare: None, writes: VecDeque::new() }
+        let zeros = ZeroAhead::new(shared.options.segment_bytes);
+        Self { shared, salt, segment, file, spare: None, writes: VecDeque::new(), zeros }
     }
 
     /// Ends when the store closes or fails, with nothing of its own still touching the disk.
@@ -56,6 +59,8 @@ impl Writer {
             // Whatever became of it, nobody is told that it is durable.
             let _ = write.writing.await;
         }
+        // The zeros lie beyond the log, so their fate does not matter either.
+        let _ = self.zeros.clear_up_to(Position::new(self.segment + 1, 0)).await;
         if let Some(spare) = self.spare {
             // An unused segment is removed at the next start.
             let _ = spare.await;
@@ -119,6 +124,7 @@ impl Writer {
     }
 
     async fn start(&mut self, group: Group) -> Result<(), Error> {
+        self.zeros.clear_up_to(group.end).await.map_err(|cause| self.unwritable(self.segment, cause))?;
         if group.start.segment() != self.segment {
             let spare = self.spare.take().unwrap_or_else(|| self.make_spare());
             self.file = joined(spare).await?;
@@ -126,6 +132,7 @@ impl Writer {
         }
         let writing = self.file.clone().write(group.start.offset(), group.pieces);
         self.writes.push_back(Write { writing, end: group.end, progress: group.progress });
+        self.zeros.follow(&self.file, group.end, group.end.since(group.start));
         if self.spare.is_none() && group.end.offset() > self.shared.options.segment_bytes / 8 {
             self.spare = Some(self.make_spare());
         }
@@ -134,14 +141,17 @@ impl Writer {
 
     fn finish(&mut self, written: std::io::Result<()>) -> Result<(), Error> {
         let Write { end, progress, .. } = self.writes.pop_front().expect("a write has finished");
-        let segments = &self.shared.segments;
-        written.map_err(|cause| Error::io("write", &segments.path_with(end.segment(), self.salt))(cause))?;
-        segments.note_end(end);
+        written.map_err(|cause| self.unwritable(end.segment(), cause))?;
+        self.shared.segments.note_end(end);
         self.shared.progress.store(progress, Ordering::Release);
         let mut log = self.shared.log.lock();
         log.durable = end;
         log.tail.evict(end);
         Ok(())
+    }
+
+    fn unwritable(&self, segment: u32, cause: std::io::Error) -> Error {
+        Error::io("write", &self.shared.segments.path_with(segment, self.salt))(cause)
     }
 
     fn make_spare(&self) -> JoinHandle<Result<Arc<dyn WriteFile>, Error>> {
