@@ -18,8 +18,8 @@ import (
 	"loglane/harness/wait"
 )
 
-// maxFloodBytes ends a flood early on a fast disk. Each replica stores this much.
-const maxFloodBytes = 6e9
+// A flood goes on past its time until each replica has stored minFloodBytes, and ends early at maxFloodBytes.
+const minFloodBytes, maxFloodBytes = 50e6, 6e9
 
 // flood is a kind of connection that sends one request again and again, and never waits for an answer.
 type flood struct {
@@ -56,9 +56,9 @@ func Overload(ctx context.Context, options cluster.Options, duration time.Durati
 		}
 		log.Printf("flooding for %v; node pids %s", duration, c.Pids())
 		if err := floodCluster(ctx, c, topic, duration); err != nil {
-			return err
+			return errors.Join(err, checkMemory(c, budget))
 		}
-		if err := serveAgain(ctx, c, topic); err != nil {
+		if err := errors.Join(c.Settle(ctx, topic), fill(ctx, c, topic, 1<<20)); err != nil {
 			return fmt.Errorf("after the flood: %w", err)
 		}
 		// The floods take the processor from the nodes too, so this is worth knowing but is no fault.
@@ -80,7 +80,7 @@ func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, duratio
 	}
 	var flooding sync.WaitGroup
 	defer flooding.Wait()
-	floodCtx, stop := context.WithTimeout(ctx, duration)
+	floodCtx, stop := context.WithTimeout(ctx, duration+wait.Patience)
 	defer stop()
 	for leader, partitions := range led {
 		for _, f := range floods {
@@ -92,12 +92,17 @@ func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, duratio
 			}
 		}
 	}
-	for wait.Sleep(floodCtx, 500*time.Millisecond) == nil {
-		if ends, err := c.EndOffsets(floodCtx, topic); err == nil && ends.Sum()*floodRecordBytes > maxFloodBytes {
-			break
+	var stored int64
+	for start := time.Now(); stored < maxFloodBytes && (stored < minFloodBytes || time.Since(start) < duration); {
+		if err := wait.Sleep(floodCtx, 500*time.Millisecond); err != nil {
+			return fmt.Errorf("the cluster stored only %d MB of the flood: %w", stored/1e6, err)
+		}
+		if ends, err := c.EndOffsets(floodCtx, topic); err == nil {
+			stored = ends.Sum() * floodRecordBytes
 		}
 	}
-	return context.Cause(ctx)
+	log.Printf("the cluster stored %d MB", stored/1e6)
+	return nil
 }
 
 // run keeps one connection full. A node may close it, so it dials again.
@@ -119,22 +124,6 @@ func (f flood) run(ctx context.Context, address string, requests []byte) {
 		keep()
 		connection.Close()
 	}
-}
-
-// serveAgain checks that the flood was stored, and that an ordinary producer is served after it.
-func serveAgain(ctx context.Context, c *cluster.Cluster, topic string) error {
-	if err := c.Settle(ctx, topic); err != nil {
-		return err
-	}
-	ends, err := c.EndOffsets(ctx, topic)
-	if err != nil {
-		return err
-	}
-	log.Printf("the cluster stored %d MB", ends.Sum()*floodRecordBytes/1e6)
-	if ends.Sum() == 0 {
-		return errors.New("nothing was stored, so nothing was tested")
-	}
-	return fill(ctx, c, topic, 1<<20)
 }
 
 // fill produces about this many bytes in large uncompressed batches, and waits for their acknowledgement.

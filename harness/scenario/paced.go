@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,10 @@ type paced struct {
 	*traffic
 	// A burst is fed at step records a tick until goal records have been sent.
 	goal, step atomic.Int64
+	// fed holds the time at which each record was given to the producer.
+	fed []time.Time
+	// steady is when the clients had all started.
+	steady time.Time
 }
 
 // underTraffic runs faults while a client produces and a group of three consumes, then checks the history.
@@ -35,15 +40,16 @@ func underTraffic(ctx context.Context, c *cluster.Cluster, client client, valueB
 		return nil, err
 	}
 	defer t.close()
-	if err := (&paced{traffic: t}).run(ctx, client, faults); err != nil {
+	p := &paced{traffic: t}
+	if err := p.run(ctx, client, faults); err != nil {
 		return nil, fmt.Errorf("%v: %w", client, err)
 	}
 	tolerated, err := t.verify(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", client, err)
 	}
-	log.Printf("ok: %v: %d records, %d polls of committed offsets, longest gap in acknowledgements %v, %+v",
-		client, t.history.Sent, len(t.history.Commits), t.producer.longestGap.Round(time.Millisecond), tolerated)
+	log.Printf("ok: %v: %d records, %d polls of committed offsets, slowest acknowledgement %v, %+v",
+		client, t.history.Sent, len(t.history.Commits), p.slowestAck().Round(time.Millisecond), tolerated)
 	return t, nil
 }
 
@@ -61,6 +67,7 @@ func (p *paced) run(ctx context.Context, client client, faults func(*paced) erro
 			return err
 		}
 	}
+	p.steady = time.Now()
 	if err := faults(p); err != nil {
 		return err
 	}
@@ -77,11 +84,23 @@ func (p *paced) feed(ctx context.Context) {
 		if sent-p.producer.count.Load() > maxOutstanding {
 			continue
 		}
-		if err := p.send(max(sent+1, min(sent+p.step.Load(), p.goal.Load()))); err != nil {
+		count := max(1, min(p.step.Load(), p.goal.Load()-sent))
+		p.fed = append(p.fed, slices.Repeat([]time.Time{time.Now()}, int(count))...)
+		if err := p.send(sent + count); err != nil {
 			p.cluster.Fail(err)
 			return
 		}
 	}
+}
+
+// slowestAck returns the longest that any record waited for its acknowledgement. The history must have been checked.
+func (p *paced) slowestAck() (slowest time.Duration) {
+	for i, record := range p.producer.records {
+		if fed := p.fed[record.ID]; fed.After(p.steady) {
+			slowest = max(slowest, p.producer.arrivals[i].Sub(fed))
+		}
+	}
+	return slowest
 }
 
 // burst feeds records quickly, calls midway when half have been fed, and returns when all are acknowledged.

@@ -41,7 +41,7 @@ func Syscalls(ctx context.Context, options cluster.Options) error {
 type tracing struct {
 	cluster *cluster.Cluster
 	denied  bool
-	// These are of the node's latest run.
+	// These cover the latest work.
 	trace   trace
 	metrics map[string]float64
 	unmet   []error
@@ -91,6 +91,12 @@ func (t *tracing) observe(ctx context.Context, name string, work func() error) (
 	if err := cluster.Start(ctx, node); err != nil {
 		return err
 	}
+	// What recovery reads is no part of the work.
+	traceBefore, noTrace := readTrace(prefix)
+	metricsBefore, noMetrics := node.Metrics(ctx)
+	if err := errors.Join(noTrace, noMetrics); err != nil {
+		return err
+	}
 	if err := work(); err != nil {
 		return err
 	}
@@ -103,8 +109,13 @@ func (t *tracing) observe(ctx context.Context, name string, work func() error) (
 	if t.trace, err = readTrace(prefix); err != nil {
 		return err
 	}
+	t.trace.subtract(traceBefore)
+	for name, before := range metricsBefore {
+		t.metrics[name] -= before
+	}
+	log.Printf("start-up read %d bytes of segments", traceBefore.sum(onSegment, copiesIn...).bytes)
 	var counters strings.Builder
-	for _, name := range []string{"uring_writes", "plain_writes", "written_bytes", "read_bytes", "spliced_bytes", "sendfile_bytes"} {
+	for _, name := range []string{"uring_writes", "plain_writes", "written_bytes", "read_bytes", "mapped_bytes", "spliced_bytes", "sendfile_bytes"} {
 		fmt.Fprintf(&counters, "\n\t/metrics %-15s %d", name, t.counter(name))
 	}
 	log.Printf("%s of %d MB, io_uring denied: %t%v%v", name, int(tracedBytes/1e6), t.denied, t.trace, &counters)

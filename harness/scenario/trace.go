@@ -84,6 +84,14 @@ func (t trace) add(text string) {
 	}
 }
 
+func (t trace) subtract(earlier trace) {
+	for c, u := range earlier {
+		if t[c] = (usage{t[c].calls - u.calls, t[c].bytes - u.bytes}); t[c].calls == 0 {
+			delete(t, c)
+		}
+	}
+}
+
 func (t trace) sum(target string, names ...string) (total usage) {
 	for _, name := range names {
 		u := t[call{name, target}]

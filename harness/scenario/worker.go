@@ -20,9 +20,10 @@ type worker struct {
 	input   io.WriteCloser
 	count   atomic.Int64
 	// drained is closed at the end of the worker's output. Only then may the fields below it be read.
-	drained    chan struct{}
-	records    []history.Record
-	longestGap time.Duration
+	drained chan struct{}
+	records []history.Record
+	// arrivals holds the time of each record's report.
+	arrivals []time.Time
 }
 
 func startWorker(c *cluster.Cluster, name string, command []string, payload history.Payload) (*worker, error) {
@@ -56,7 +57,6 @@ func startWorker(c *cluster.Cluster, name string, command []string, payload hist
 
 func (w *worker) collect(output io.Reader, payload history.Payload) error {
 	lines := bufio.NewReaderSize(output, 1<<16)
-	var last time.Time
 	for {
 		line, err := lines.ReadSlice('\n')
 		if err == io.EOF {
@@ -68,12 +68,7 @@ func (w *worker) collect(output io.Reader, payload history.Payload) error {
 		if err != nil {
 			return err
 		}
-		now := time.Now()
-		if !last.IsZero() {
-			w.longestGap = max(w.longestGap, now.Sub(last))
-		}
-		last = now
-		w.records = append(w.records, record)
+		w.records, w.arrivals = append(w.records, record), append(w.arrivals, time.Now())
 		w.count.Add(1)
 	}
 }
