@@ -143,10 +143,10 @@ fn check(write: &Write, batch: Result<ValidBatch, Error>, has_room: bool) -> Res
     if has_room { Ok(Checked { id, lane, batch }) } else { Err(Error::DiskFull) }
 }
 
-/// A commit takes a majority, and no topic may ask for more than that unless it can never have it.
+/// A commit takes a majority. As in Kafka, a minimum above the number of replicas means all of them.
 fn check_replicas(write: &Write, acks: Acks, replicas: usize) -> Result<(), Error> {
     match write.topic.config.min_insync_replicas {
-        required if acks == Acks::All && required > replicas => {
+        required if acks == Acks::All && required.min(replicas) > replicas / 2 + 1 => {
             Err(Error::NotEnoughReplicas { replicas, required })
         }
         _ => Ok(()),

@@ -40,7 +40,7 @@ pub(super) const TABLE: &[Definition] = &[
         "Whether records keep the producer's timestamp or get the broker's.")
         .synonym("log.message.timestamp.type"),
     Definition::new("min.insync.replicas", Int(1, i32::MAX), "1",
-        "Every write waits for a synced majority, which this may not exceed. Above the factor, acks=all is refused.")
+        "Every write waits for a synced majority, which this may not exceed. Above the factor, it means all replicas.")
         .synonym("min.insync.replicas"),
 
     // Honoured at the values that say what Loglane does, and refused at others.
@@ -132,7 +132,7 @@ pub enum TimestampType {
 }
 
 /// The configs that were set on a topic itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Overrides(Values);
 
 impl TopicConfig {
