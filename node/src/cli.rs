@@ -67,6 +67,10 @@ pub struct Serve {
         value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub insecure: bool,
 
+    /// Threads that serve requests [default: 1 on up to three cores, else one per core]
+    #[arg(long, env = "LOGLANE_THREADS", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+
     /// Stop when the process with this id, which must be the parent, ends
     #[arg(long, hide = true)]
     pub stop_with_parent: Option<i32>,

@@ -32,7 +32,7 @@ pub fn run(options: Dev) -> Result<(), Error> {
     // Said once here, rather than once by each node.
     options.common.settings()?;
     // The nodes follow the thread that starts them, and `block_on` runs on the main one.
-    process::runtime()?.block_on(async {
+    process::runtime(Some(1))?.block_on(async {
         let stop = process::stop_signal()?;
         let mut nodes = JoinSet::new();
         let ended = supervise(&options, &mut nodes, &stop).await;

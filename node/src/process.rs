@@ -16,14 +16,11 @@ use crate::error::Error;
 /// and the store's helper threads already fill the others.
 const SINGLE_THREAD_CORES: usize = 3;
 
-pub fn runtime() -> Result<Runtime, Error> {
+pub fn runtime(threads: Option<u16>) -> Result<Runtime, Error> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut builder = if cores <= SINGLE_THREAD_CORES {
-        Builder::new_current_thread()
-    } else {
-        Builder::new_multi_thread()
-    };
-    builder.enable_all().build().map_err(Error::cannot("start the runtime"))
+    let threads = threads.map_or(if cores <= SINGLE_THREAD_CORES { 1 } else { cores }, usize::from);
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).enable_all().build().map_err(Error::cannot("start the runtime"))
 }
 
 /// Cancelled by SIGTERM or SIGINT.

@@ -25,7 +25,7 @@ pub fn run(options: Serve) -> Result<(), Error> {
     if let Some(parent) = options.stop_with_parent {
         process::stop_with(parent)?;
     }
-    let runtime = process::runtime()?;
+    let runtime = process::runtime(options.threads)?;
     let ended = runtime.block_on(serve(options, settings));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_records::TopicId;
-use loglane_state::config::Described;
+use loglane_state::config::{Described, Overrides};
 use loglane_state::metadata::{Action, NewPartitions, NewTopic, Outcome, RefusalKind, Request, TopicRef};
 use loglane_state::{OFFSETS_TOPIC, Topic};
 use tokio::time::Instant;
@@ -25,7 +25,8 @@ pub struct Created {
     pub id: TopicId,
     pub partitions: i32,
     pub replication_factor: i16,
-    pub configs: Vec<Described>,
+    /// Shared among the topics of a request that have the same configs, as most do.
+    pub configs: Arc<[Described]>,
 }
 
 impl Broker {
@@ -37,13 +38,15 @@ impl Broker {
     ) -> Vec<Result<Created, Error>> {
         let actions = topics.iter().map(|topic| (&topic.name, Action::CreateTopic(topic.clone())));
         let outcomes = self.administer(actions.collect(), validate_only, timeout).await;
+        let mut described = HashMap::<Overrides, Arc<[Described]>>::new();
         let created = |(topic, outcome): (&NewTopic, Result<Outcome, Error>)| {
             let outcome = outcome?;
+            let describe = |overrides: &Overrides| overrides.describe(&self.settings).into();
             Ok(Created {
                 id: outcome.topic_id(),
                 partitions: outcome.partitions,
                 replication_factor: outcome.replication_factor as i16,
-                configs: topic.overrides().map_err(Error::Refused)?.describe(&self.settings),
+                configs: described.entry(topic.overrides()?).or_insert_with_key(describe).clone(),
             })
         };
         topics.iter().zip(outcomes).map(created).collect()

@@ -70,15 +70,10 @@ impl Broker {
         self.control.published.metadata.read()
     }
 
-    /// Follows the version of the applied metadata.
-    pub fn metadata_changes(&self) -> watch::Receiver<u64> {
-        self.control.published.version.subscribe()
-    }
-
     /// Waits for a condition on metadata, leadership, liveness or the topics of lanes led here.
     pub(crate) async fn until(&self, mut condition: impl FnMut() -> bool) {
         let mut host = self.host.changes();
-        let mut metadata = self.metadata_changes();
+        let mut metadata = self.control.published.changed.subscribe();
         let mut reconciled = self.control.reconciled.subscribe();
         while !condition() {
             tokio::select! {

@@ -42,7 +42,7 @@ pub(crate) async fn create(cx: Context<'_>, request: CreateTopicsRequest) -> Cre
                 .with_topic_id(created.id.0)
                 .with_num_partitions(created.partitions)
                 .with_replication_factor(created.replication_factor)
-                .with_configs(Some(created.configs.into_iter().map(created_config).collect())),
+                .with_configs(Some(created.configs.iter().map(created_config).collect())),
             Err(error) => result.with_error_code(code(&error)).with_error_message(message(&error)),
         }
     });
@@ -127,10 +127,10 @@ fn assignment(partition: i32, replicas: &[BrokerId]) -> Assignment {
     Assignment { partition, replicas: replicas.iter().map(|replica| replica.0).collect() }
 }
 
-fn created_config(config: Described) -> CreatableTopicConfigs {
+fn created_config(config: &Described) -> CreatableTopicConfigs {
     CreatableTopicConfigs::default()
         .with_name(config.name.into())
-        .with_value(config.value.map(StrBytes::from))
+        .with_value(config.value.clone().map(StrBytes::from))
         .with_config_source(source_code(config.source))
 }
 

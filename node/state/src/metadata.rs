@@ -132,11 +132,6 @@ impl Metadata {
         self.topics.values()
     }
 
-    /// The number of partitions in users' topics.
-    pub fn partition_count(&self) -> usize {
-        self.partitions
-    }
-
     /// Whether the topic existed and is gone. One that this node has not heard of yet is not deleted.
     pub fn is_deleted(&self, serial: TopicSerial) -> bool {
         serial != OFFSETS_SERIAL && serial < self.next_serial && !self.topics.contains_key(&serial)

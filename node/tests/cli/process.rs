@@ -147,7 +147,11 @@ impl Founders {
         let [kafka, grpc, peer, http] = [0, 1, 2, 3].map(|port| self.address(id, port));
         let listeners =
             format!("--kafka-listen {kafka} --grpc-listen {grpc} --peer-listen {peer} --http-listen {http}");
-        loglane(dir, &format!("serve --node-id {id} --data-dir node-{id} {listeners} --peers {peers}"))
+        // As many threads as its id, so that both kinds of runtime are covered on any machine.
+        loglane(
+            dir,
+            &format!("serve --node-id {id} --threads {id} --data-dir node-{id} {listeners} --peers {peers}"),
+        )
     }
 
     pub fn start(&self, dir: &Path) -> [Process; 3] {

@@ -16,8 +16,9 @@ use crate::{Broker, Error};
 
 /// Goes up when an older node would misread a call.
 const FORMAT: u32 = 1;
-/// Requests in one call, so that deciding them does not hold up the leader's heartbeats.
+/// What one call may ask for, so that deciding it does not hold up the leader's heartbeats.
 const REQUESTS_PER_CALL: usize = 128;
+const PARTITIONS_PER_CALL: usize = 100_000;
 /// A leader can refuse and yet stay leader, for instance while it renews its lease.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A change is committed before it settles, so a node that is slow to learn of it only delays the answer.
@@ -104,7 +105,8 @@ impl Broker {
         self.caught_up().await;
         let mut results = Vec::with_capacity(requests.len());
         let mut settle = Settle::default();
-        for chunk in requests.chunks(REQUESTS_PER_CALL) {
+        while results.len() < requests.len() {
+            let chunk = next_call(&requests[results.len()..], self.settings.num_partitions);
             let Some(decided) = self.within(deadline, self.ask_leader(chunk)).await else { break };
             settle.version = decided.version;
             for (request, Answer { outcome, refusal }) in chunk.iter().zip(decided.answers) {
@@ -114,6 +116,8 @@ impl Broker {
                 }
                 results.push(outcome);
             }
+            // A leader answers its own refusals without ever waiting.
+            tokio::task::yield_now().await;
         }
         results.resize_with(requests.len(), || Err(Error::TimedOut));
         self.within(deadline.min(Instant::now() + SETTLE_PATIENCE), self.settle_everywhere(settle)).await;
@@ -174,7 +178,9 @@ impl Broker {
 impl Broker {
     async fn answer(&self, call: Bytes) -> Option<Bytes> {
         match Call::decode(call).ok().filter(|call| call.format == FORMAT)?.ask? {
-            Ask::Decide(decide) => Some(self.decide_as_leader(&decide.requests).await?.encode_to_vec().into()),
+            Ask::Decide(decide) => {
+                Some(self.decide_as_leader(&decide.requests).await?.encode_to_vec().into())
+            }
             Ask::Settle(Settle { version, lanes }) => {
                 let settled = || {
                     let known = self.metadata().version() >= version;
@@ -201,6 +207,21 @@ impl Broker {
     }
 }
 
+/// The first of `requests`, and as many more as fit in one call.
+fn next_call(requests: &[Request], default_partitions: i32) -> &[Request] {
+    let mut partitions = 0;
+    let fits = |request: &&Request| {
+        let asked = match &request.action {
+            Some(Action::CreateTopic(new)) => new.partitions.unwrap_or(default_partitions),
+            Some(Action::CreatePartitions(new)) => new.count,
+            _ => 0,
+        };
+        partitions += usize::try_from(asked).unwrap_or(0);
+        partitions <= PARTITIONS_PER_CALL
+    };
+    &requests[..requests.iter().take(REQUESTS_PER_CALL).take_while(fits).count().max(1)]
+}
+
 /// Weak, because the broker owns the host that keeps the service.
 struct Answering(Weak<Broker>);
 
@@ -214,5 +235,23 @@ impl Service for Answering {
             let Some(broker) = self.0.upgrade() else { return Bytes::new() };
             broker.answer(request).await.unwrap_or_default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loglane_state::metadata::NewTopic;
+
+    use super::*;
+
+    #[test]
+    fn a_call_is_bounded_by_requests_and_by_partitions_but_never_empty() {
+        let taken = |partitions, default| {
+            let request = Request::new(Action::CreateTopic(NewTopic { partitions, ..NewTopic::named("t") }));
+            next_call(&vec![request; 200], default).len()
+        };
+        assert_eq!(taken(Some(-5), 1), REQUESTS_PER_CALL);
+        assert_eq!(taken(None, 40_000), 2);
+        assert_eq!(taken(Some(i32::MAX), 1), 1);
     }
 }

@@ -20,20 +20,17 @@ pub(super) struct ControlMachine {
 /// The applied metadata, which requests read without the lane's lock.
 pub(super) struct Published {
     pub metadata: RwLock<Metadata>,
-    pub version: watch::Sender<u64>,
+    pub changed: watch::Sender<()>,
 }
 
 impl Published {
     pub fn new(metadata: Metadata) -> Self {
-        Self { version: watch::Sender::new(metadata.version()), metadata: RwLock::new(metadata) }
+        Self { metadata: RwLock::new(metadata), changed: watch::Sender::new(()) }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Metadata) -> T) -> T {
-        let mut metadata = self.metadata.write();
-        let result = change(&mut metadata);
-        let version = metadata.version();
-        drop(metadata);
-        self.version.send_replace(version);
+        let result = change(&mut self.metadata.write());
+        self.changed.send_replace(());
         result
     }
 }
