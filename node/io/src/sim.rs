@@ -35,7 +35,7 @@ struct State {
     synced_names: BTreeMap<PathBuf, usize>,
     powered: bool,
     changes_until_cut: Option<u64>,
-    fail_next_sync: bool,
+    failing_write: Option<u64>,
     free_bytes: u64,
     writes: u64,
 }
@@ -57,7 +57,7 @@ impl SimDisk {
             synced_names: BTreeMap::new(),
             powered: true,
             changes_until_cut: None,
-            fail_next_sync: false,
+            failing_write: None,
             free_bytes: u64::MAX,
             writes: 0,
         })
@@ -89,7 +89,7 @@ impl SimDisk {
     pub fn restart_process(&self) -> Self {
         self.cut_power();
         let state = self.0.state.lock().clone();
-        Self::with(State { powered: true, changes_until_cut: None, fail_next_sync: false, ..state })
+        Self::with(State { powered: true, changes_until_cut: None, failing_write: None, ..state })
     }
 
     /// While set, writes reach the disk but do not become durable or finish.
@@ -97,9 +97,10 @@ impl SimDisk {
         self.0.stalled.send_replace(stalled);
     }
 
-    /// Makes one write fail at its sync. Later ones succeed, as they do on Linux.
+    /// Makes the next write that starts fail at its sync. Later ones succeed, as they do on Linux.
     pub fn fail_next_sync(&self) {
-        self.0.state.lock().fail_next_sync = true;
+        let mut state = self.0.state.lock();
+        state.failing_write = Some(state.writes + 1);
     }
 
     pub fn set_free_bytes(&self, bytes: u64) {
@@ -260,7 +261,7 @@ impl SimFile {
 
     fn sync(&self, write: u64) -> io::Result<()> {
         let mut state = self.disk.change()?;
-        if std::mem::take(&mut state.fail_next_sync) {
+        if state.failing_write == Some(write) {
             return Err(io::Error::from_raw_os_error(libc::EIO));
         }
         state.files[self.file].unsynced.remove(&write);

@@ -124,11 +124,10 @@ impl Db {
 
     /// Visits only the last row of each partition, however long it is.
     fn load_partitions(&self, indexes: &mut BTreeMap<LaneId, Index>) -> Result<(), Error> {
-        self.walk(|rows| {
-            rows.seek_for_prev([EXTENTS + 1]);
-            while let Some((mut key, value)) =
-                rows.item().and_then(|(k, v)| Some((k.strip_prefix(&[EXTENTS])?, v)))
-            {
+        self.walk(&[EXTENTS], |rows| {
+            rows.seek_to_last();
+            while let Some((key, value)) = rows.item() {
+                let mut key = &key[1..];
                 let (lane, partition) =
                     (take_lane(&mut key)?, PartitionId::from_bits(key.try_get_u64().ok()?));
                 let end = Offset(key.try_get_i64().ok()?) + 1;
@@ -156,14 +155,9 @@ impl Db {
         from: Offset,
         each: impl FnMut(Extent),
     ) -> Result<(), Error> {
-        self.walk(|rows| {
+        self.walk(&partition_key(lane, partition), |rows| {
             rows.seek(extents_key(lane, partition, from));
-            match rows.item() {
-                Some((key, value)) if key.starts_with(&partition_key(lane, partition)) => {
-                    extent::unpack(value, each)
-                }
-                _ => Some(()),
-            }
+            rows.value().map_or(Some(()), |row| extent::unpack(row, each))
         })
     }
 
@@ -192,22 +186,29 @@ impl Db {
 
     /// Visits the rows under `prefix`, with keys that lack it. `None` from `each` means a malformed row.
     fn scan(&self, prefix: &[u8], mut each: impl FnMut(&[u8], &[u8]) -> Option<()>) -> Result<(), Error> {
-        self.walk(|rows| {
+        self.walk(prefix, |rows| {
             rows.seek(prefix);
-            while let Some((key, value)) = rows.item().and_then(|(k, v)| Some((k.strip_prefix(prefix)?, v))) {
-                each(key, value)?;
+            while let Some((key, value)) = rows.item() {
+                each(&key[prefix.len()..], value)?;
                 rows.next();
             }
             Some(())
         })
     }
 
-    fn walk(&self, walk: impl FnOnce(&mut DBRawIterator<'_>) -> Option<()>) -> Result<(), Error> {
+    /// The iterator is bounded to `prefix`, or each seek could step over all the rows of a deleted topic.
+    fn walk(
+        &self,
+        prefix: &[u8],
+        walk: impl FnOnce(&mut DBRawIterator<'_>) -> Option<()>,
+    ) -> Result<(), Error> {
         match &*self.state.read() {
             State::Absent => Ok(()),
             State::Closed => Err(Error::Closed),
             State::Open(db) => {
-                let mut rows = db.raw_iterator();
+                let mut options = rocksdb::ReadOptions::default();
+                options.set_iterate_range(rocksdb::PrefixRange(prefix));
+                let mut rows = db.raw_iterator_opt(options);
                 walk(&mut rows).ok_or_else(|| self.error("a row is malformed"))?;
                 rows.status().map_err(|error| self.error(error))
             }

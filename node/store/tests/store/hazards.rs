@@ -118,21 +118,18 @@ async fn group_that_is_synced_behind_a_failed_one_is_not_reported() {
             .append(vec![entry(1, index, vec![1; len])], move || _ = reported.fetch_add(1, Ordering::SeqCst));
     };
     rig.sim().stall_syncs(true);
+    rig.sim().fail_next_sync();
     append(0, 10);
     until(|| rig.sim().writes() == writes + 1).await;
     append(1, 512 << 10);
     until(|| rig.sim().writes() == writes + 2).await;
-    rig.sim().fail_next_sync();
     rig.sim().stall_syncs(false);
 
     assert!(matches!(store.failed().await, Error::Io { action: "write", .. }));
-    let before_failure = reported.load(Ordering::SeqCst);
     append(2, 10);
     assert!(store.checkpoint().await.commit().await.is_err());
     store.close().await;
-    assert!(before_failure < 2);
-    assert_eq!(reported.load(Ordering::SeqCst), before_failure);
-    assert_eq!(store.progress(), before_failure as u64);
+    assert_eq!((reported.load(Ordering::SeqCst), store.progress()), (0, 0));
     assert_eq!(rig.sim().writes(), writes + 2, "a failed write was tried again");
 }
 

@@ -152,3 +152,24 @@ async fn readers_that_never_let_go_get_copies_once_they_pin_a_caches_worth() {
     drop(held);
     assert!(is_shared(39).0);
 }
+
+#[tokio::test]
+async fn hundred_thousand_partitions_are_stored_found_again_and_deleted() {
+    let mut rig = Rig::simulated(0);
+    let store = rig.open().await;
+    let only = batch(0, 1, 0, b"only");
+    let batches: Vec<_> = (0..100_000).map(|index| (partition(index), only.clone())).collect();
+    batches.chunks(1000).for_each(|batches| commit(&store.lane(LANE), batches));
+    checkpoint(&store).await;
+
+    let store = rig.power_cycle(store).await;
+    let lane = store.lane(LANE);
+    assert_eq!(bytes_of(&read_one(&store, read_from(&lane, partition(54_321), 0)).await.unwrap()), only);
+    let partitions = lane.index().partitions();
+    assert_eq!(partitions.len(), batches.len());
+    partitions.into_iter().for_each(|partition| lane.index().remove(partition));
+    lane.purge(lane.last().unwrap());
+    checkpoint(&store).await;
+    assert_eq!(rig.segments().len(), 1);
+    assert_eq!(rig.power_cycle(store).await.lane(LANE).index().partitions(), []);
+}
