@@ -61,6 +61,8 @@ const MEDIUM: Limits = Limits { frame_bytes: 1 << 20, decoded_bytes: 8 << 20 };
 const LARGE: Limits = Limits { frame_bytes: 8 << 20, decoded_bytes: 32 << 20 };
 /// Only `socket.request.max.bytes` limits the frame.
 const RECORDS: Limits = Limits { frame_bytes: usize::MAX, decoded_bytes: 32 << 20 };
+/// Decoding this much takes well under a millisecond. It is about 3,500 partitions of a Produce.
+const QUICK_DECODED_BYTES: usize = 1 << 20;
 
 pub(crate) struct Api {
     pub key: i16,
@@ -103,11 +105,37 @@ impl Api {
 
     /// Decodes a frame that [`Self::find`] has led here.
     pub fn prepare<'a>(&self, origin: Origin<'a>, frame: &Bytes) -> Result<Prepared<'a>, Fault> {
+        self.prepare_from(origin, frame, &mut Metered::new(frame.clone(), self.limits.decoded_bytes))
+    }
+
+    /// Like [`Self::prepare`], but gives up on a frame that takes long to decode.
+    pub fn prepare_quickly<'a>(
+        &self,
+        origin: Origin<'a>,
+        frame: &Bytes,
+    ) -> Result<Option<Prepared<'a>>, Fault> {
+        let mut metered = Metered::new(frame.clone(), QUICK_DECODED_BYTES.min(self.limits.decoded_bytes));
+        match self.prepare_from(origin, frame, &mut metered) {
+            Err(_) if metered.is_limiting() => Ok(None),
+            prepared => prepared.map(Some),
+        }
+    }
+
+    /// The most that [`Prepared::memory_bytes`] can be.
+    pub fn worst_memory_bytes(&self, frame: &Bytes) -> usize {
+        frame.len() + Metered::worst_cost(frame.len()).min(self.limits.decoded_bytes)
+    }
+
+    fn prepare_from<'a>(
+        &self,
+        origin: Origin<'a>,
+        frame: &Bytes,
+        metered: &mut Metered,
+    ) -> Result<Prepared<'a>, Fault> {
         let mut start = &frame[2..];
         let (version, correlation_id) = (start.get_i16(), start.get_i32());
-        let mut metered = Metered::new(frame.clone(), self.limits.decoded_bytes);
         let work = if self.versions.contains(&version) {
-            (self.decode)(origin, &mut metered, version)?
+            (self.decode)(origin, metered, version)?
         } else {
             let envelope = Envelope { correlation_id, version: 0, flexible: false };
             Box::pin(ready(crate::api_versions::unsupported(self).into_reply(envelope)))

@@ -1,4 +1,4 @@
-//! Cuts a socket's bytes into frames, holding memory only for bytes that have come.
+//! Cuts a socket's bytes into frames. An idle connection holds no buffer.
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -9,7 +9,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::tcp::OwnedReadHalf;
-use tokio::sync::SemaphorePermit;
 
 use crate::api::Api;
 use crate::budget::{ALLOWANCE_BYTES, Budget, Charge};
@@ -29,12 +28,12 @@ pub(crate) struct Frame<'a> {
     pub api: &'static Api,
     pub bytes: Bytes,
     /// Accounts for a large frame until it starts.
-    claim: Option<Claim<'a>>,
+    charge: Option<Charge<'a>>,
 }
 
 impl Frame<'_> {
     pub fn holds_wanted_memory(&self) -> bool {
-        self.claim.as_ref().is_some_and(|claim| claim.charge.is_wanted())
+        self.charge.as_ref().is_some_and(Charge::is_wanted)
     }
 }
 
@@ -57,22 +56,22 @@ impl<'a> Inbox<'a> {
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame<'a>, Fault>> {
         loop {
             if let Some(large) = &mut self.large {
-                self.received_bytes += ready!(large.poll_read(&mut self.socket, self.budget, cx))? as u64;
+                self.received_bytes += ready!(large.poll_read(&mut self.socket, cx))? as u64;
                 if let Some(large) = self.large.take_if(|large| large.bytes.len() == large.size) {
-                    let LargeFrame { api, bytes, claim, .. } = *large;
-                    return Poll::Ready(Ok(Frame { api, bytes: bytes.into(), claim: Some(claim) }));
+                    let LargeFrame { api, bytes, charge, .. } = *large;
+                    return Poll::Ready(Ok(Frame { api, bytes: bytes.into(), charge }));
                 }
                 continue;
             }
             match self.announced()? {
                 Some((api, size)) if self.buffered.len() >= SIZE_BYTES + size => {
-                    return Poll::Ready(Ok(Frame { api, bytes: self.cut(size), claim: None }));
+                    return Poll::Ready(Ok(Frame { api, bytes: self.cut(size), charge: None }));
                 }
                 // A size alone claims no memory: the client must fill its allowance first.
                 Some((api, size)) if self.buffered.len() == ALLOWANCE_BYTES => {
-                    let mut start = std::mem::take(&mut self.buffered);
-                    start.advance(SIZE_BYTES);
-                    self.large = Some(Box::new(LargeFrame::new(api, size, &start, self.budget)));
+                    let bytes = std::mem::take(&mut self.buffered)[SIZE_BYTES..].to_vec();
+                    let wait = self.budget.arriving(size).take(size).boxed();
+                    self.large = Some(Box::new(LargeFrame { api, size, bytes, wait, charge: None }));
                 }
                 _ => ready!(self.poll_fill(cx))?,
             }
@@ -105,12 +104,12 @@ impl<'a> Inbox<'a> {
     }
 
     pub fn awaits_memory(&self) -> bool {
-        self.large.as_ref().is_some_and(|large| large.growth.is_some())
+        self.large.as_ref().is_some_and(|large| large.charge.is_none())
     }
 
     /// Whether memory that others need waits for this client's bytes.
     pub fn holds_wanted_memory(&self) -> bool {
-        self.large.as_ref().is_some_and(|large| large.growth.is_none() && large.claim.charge.is_wanted())
+        self.large.as_ref().and_then(|large| large.charge.as_ref()).is_some_and(Charge::is_wanted)
     }
 
     /// Whether the client has closed its side, though unread bytes may lie before that.
@@ -160,75 +159,28 @@ impl<'a> Inbox<'a> {
     }
 }
 
-/// A frame beyond the allowance, read straight into a buffer of its own.
+/// A frame beyond the allowance, read straight into a buffer of its own. It gets all of its memory at
+/// once: half-read frames that waited for more could fill the pool and wait for each other.
 struct LargeFrame<'a> {
     api: &'static Api,
     size: usize,
     bytes: Vec<u8>,
-    /// Its charge is the number of bytes that `bytes` may hold.
-    claim: Claim<'a>,
-    /// The wait for more memory, during which the socket is not read.
-    growth: Option<BoxFuture<'a, Claim<'a>>>,
+    /// Gives `charge`. Until then the socket is not read.
+    wait: BoxFuture<'a, Charge<'a>>,
+    charge: Option<Charge<'a>>,
 }
 
-struct Claim<'a> {
-    charge: Charge<'a>,
-    overdraft: Option<SemaphorePermit<'a>>,
-}
-
-impl<'a> LargeFrame<'a> {
-    fn new(api: &'static Api, size: usize, start: &[u8], budget: &'a Budget) -> Self {
-        // While memory is plentiful a frame gets all of its own at once, which saves copying as it grows.
-        let pool = &budget.arriving;
-        let whole = (pool.free() >= size + pool.limit() / 2).then(|| pool.force(size));
-        let mut bytes = Vec::with_capacity(if whole.is_some() { size } else { start.len() });
-        bytes.extend_from_slice(start);
-        let claim = Claim { charge: whole.unwrap_or_else(|| pool.force(0)), overdraft: None };
-        Self { api, size, bytes, claim, growth: None }
-    }
-
-    fn poll_read(
-        &mut self,
-        socket: &mut OwnedReadHalf,
-        budget: &'a Budget,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<usize, Fault>> {
-        if self.claim.charge.bytes() <= self.bytes.len() {
-            ready!(self.poll_grow(budget, cx));
+impl LargeFrame<'_> {
+    fn poll_read(&mut self, socket: &mut OwnedReadHalf, cx: &mut Context<'_>) -> Poll<Result<usize, Fault>> {
+        let missing = self.size - self.bytes.len();
+        if self.charge.is_none() {
+            self.charge = Some(ready!(self.wait.poll_unpin(cx)));
+            self.bytes.reserve_exact(missing);
         }
-        let room = self.claim.charge.bytes() - self.bytes.len();
-        let mut buffer = (&mut self.bytes).limit(room);
+        let mut buffer = (&mut self.bytes).limit(missing);
         match ready!(tokio_util::io::poll_read_buf(Pin::new(socket), cx, &mut buffer))? {
             0 => Poll::Ready(Err(Fault::Closed)),
             read => Poll::Ready(Ok(read)),
-        }
-    }
-
-    /// Doubles the buffer, so that a client that stalls holds at most twice what it has sent.
-    fn poll_grow(&mut self, budget: &'a Budget, cx: &mut Context<'_>) -> Poll<()> {
-        let step = self.size.min(2 * self.bytes.len()) - self.claim.charge.bytes();
-        if self.claim.overdraft.is_some() {
-            self.claim.charge.absorb(budget.arriving.force(step));
-        } else {
-            let growth = self.growth.get_or_insert_with(|| Claim::wait(budget, step).boxed());
-            let granted = ready!(growth.poll_unpin(cx));
-            self.growth = None;
-            self.claim.charge.absorb(granted.charge);
-            self.claim.overdraft = granted.overdraft;
-        }
-        self.bytes.reserve_exact(self.claim.charge.bytes() - self.bytes.len());
-        Poll::Ready(())
-    }
-}
-
-impl<'a> Claim<'a> {
-    async fn wait(budget: &'a Budget, bytes: usize) -> Self {
-        tokio::select! {
-            biased;
-            charge = budget.arriving.take(bytes) => Self { charge, overdraft: None },
-            Ok(permit) = budget.overdraft.acquire() => {
-                Self { charge: budget.arriving.force(bytes), overdraft: Some(permit) }
-            }
         }
     }
 }

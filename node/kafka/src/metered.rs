@@ -30,6 +30,16 @@ impl Metered {
     pub fn cost(&self) -> usize {
         self.cost
     }
+
+    /// Whether the limit hides some of the frame, so that a decoder may have failed because of it.
+    pub fn is_limiting(&self) -> bool {
+        self.remaining() < self.bytes.len()
+    }
+
+    /// The most that decoding a frame can cost: a slice and its length for every byte.
+    pub fn worst_cost(frame_bytes: usize) -> usize {
+        frame_bytes.saturating_mul(FIELD_COST + SLICE_COST)
+    }
 }
 
 impl Buf for Metered {

@@ -25,7 +25,7 @@ pub(crate) struct Pipeline<'a> {
     started: u64,
     unfinished_writes: usize,
     waiting_answer_bytes: usize,
-    /// The next request's place in the queue of a full pool.
+    /// The next request's wait for memory, or for its turn to be decoded.
     admission: Option<BoxFuture<'a, Charge<'a>>>,
 }
 
@@ -72,7 +72,7 @@ impl<'a> Pipeline<'a> {
         self.waiting_answer_bytes
     }
 
-    /// Whether these requests, or answers stuck behind them, hold much of a pool that is full.
+    /// Whether these requests, or answers stuck behind them, hold much of a pool that others wait for.
     pub fn holds_wanted_memory(&self) -> bool {
         let charges = self.slots.iter().filter_map(|slot| match slot {
             Slot::Working { charge, .. } => charge.as_ref(),
@@ -100,22 +100,33 @@ impl<'a> Pipeline<'a> {
             return Poll::Pending;
         }
         let origin = Origin { shared: self.shared, session: self.session, serial: self.started + 1 };
+        let budget = &self.shared.budget;
+        let pool = frame.api.pool(budget);
         let (work, charge) = loop {
             if let Some(admission) = &mut self.admission {
-                let charge = ready!(admission.poll_unpin(cx));
+                let _estimate = ready!(admission.poll_unpin(cx));
                 self.admission = None;
-                break (frame.api.prepare(origin, &frame.bytes)?.work, Some(charge));
+                let prepared = frame.api.prepare(origin, &frame.bytes)?;
+                break (prepared.work, Some(pool.force(prepared.memory_bytes)));
             }
-            let prepared = frame.api.prepare(origin, &frame.bytes)?;
-            if self.is_empty() && prepared.memory_bytes <= ALLOWANCE_BYTES {
-                break (prepared.work, None);
-            }
-            let pool = frame.api.pool(&self.shared.budget);
-            match pool.try_take(prepared.memory_bytes) {
-                Some(charge) => break (prepared.work, Some(charge)),
-                // The request waits as a frame, which is accounted for, and is decoded again.
-                None => self.admission = Some(pool.take(prepared.memory_bytes).boxed()),
-            }
+            // A request that has to wait does so as a frame, which is accounted for, and is decoded again.
+            self.admission = Some(match frame.api.prepare_quickly(origin, &frame.bytes)? {
+                Some(quick) if self.is_empty() && quick.memory_bytes <= ALLOWANCE_BYTES => {
+                    break (quick.work, None);
+                }
+                Some(quick) => match pool.try_take(quick.memory_bytes) {
+                    Some(charge) => break (quick.work, Some(charge)),
+                    None => pool.take(quick.memory_bytes).boxed(),
+                },
+                None => {
+                    let estimate = pool.take(frame.api.worst_memory_bytes(&frame.bytes));
+                    Box::pin(async move {
+                        let estimate = estimate.await;
+                        budget.slow_decode_turn().await;
+                        estimate
+                    })
+                }
+            });
         };
         self.started += 1;
         self.unfinished_writes += usize::from(order == Order::Writes);

@@ -33,7 +33,7 @@ pub(crate) struct Sample {
     pub transferring: bool,
     /// No more requests are to come.
     pub ending: bool,
-    /// Which of its stages hold much of a pool that is full.
+    /// Which of its stages hold memory that others need.
     pub frame_hogs: bool,
     pub send_hogs: bool,
     pub work_hogs: bool,

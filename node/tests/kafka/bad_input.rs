@@ -112,12 +112,21 @@ mod own {
 
     #[test]
     fn frame_that_would_decode_to_much_more_than_itself_is_refused() {
-        let cluster = Cluster::shared();
+        let cluster = Cluster::start(1, &[]);
         let empty_names = [&3_000_000_i32.to_be_bytes()[..], &vec![0; 6_000_000]].concat();
         assert_closes(&cluster, "three million empty names", &raw(ApiKey::Metadata, 1, &empty_names));
         let tagged = MetadataRequestTopic::default().with_unknown_tagged_field(1, Bytes::new());
         let request = MetadataRequest::default().with_topics(Some(vec![tagged; 100_000]));
         assert_closes(&cluster, "many tagged fields", &Client::frame(1, 9, &request));
+    }
+
+    #[test]
+    fn request_of_many_items_within_the_limit_is_served() {
+        let cluster = Cluster::start(1, &[]);
+        let topic = cluster.create_topic(1, &[]);
+        let request = produce(&topic, 1, (0..20_000).map(|partition| (partition, batch(&[b"v"]))));
+        let answers = cluster.any().call(12, &request).responses.remove(0).partition_responses;
+        assert_eq!((answers.len(), answers[0].base_offset, answers[19_999].base_offset), (20_000, 0, -1));
     }
 
     #[test]

@@ -48,23 +48,23 @@ mod own {
     #[test]
     fn clients_that_stall_mid_frame_do_not_starve_others() {
         let cluster = small_node();
-        let topic = cluster.create_topic(4, &[]);
+        let topic = cluster.create_topic(10, &[]);
         let before = peak_memory(&cluster);
 
-        // Each announces a Produce of 100 MiB. Most send next to nothing of it; the rest fill the pool.
-        let start = [&(100 * MIB as i32).to_be_bytes()[..], &[0, 0, 0, 9], &[0; 200_000]].concat();
-        let stall = |sent: usize| {
+        // Closing these one pool-full at a time takes minutes, far longer than the test's patience.
+        let stall = |(size, sent): (usize, usize)| {
             let mut client = cluster.any();
-            offer(&mut client, &start[..sent]);
+            client.call(3, &api_versions::request());
+            offer(&mut client, &[&(size as i32).to_be_bytes()[..], &[0, 0, 0, 9], &vec![0; sent]].concat());
             client
         };
-        let stalled: Vec<_> =
-            [[100; 300].as_slice(), &[start.len(); 30]].concat().into_iter().map(stall).collect();
+        let kinds = [(100 * MIB, 10), (100 * MIB, 100_000), (4 * MIB, 100_000)];
+        let stalled: Vec<_> = kinds.repeat(100).into_iter().map(stall).collect();
 
         let mut client = cluster.any();
         assert_eq!(client.produce(&topic, 0, batch(&[b"small"])).base_offset, 0);
-        for _ in 0..3 {
-            client.send(12, &large_write(&topic, 4));
+        for partitions in [1, 4, 10] {
+            client.send(12, &large_write(&topic, partitions));
             assert_stored(&mut client);
         }
         assert!(peak_memory(&cluster) < before + 128 * MIB);
