@@ -37,7 +37,7 @@ settings! {
     /// A client connection that is idle for this long is closed.
     connections_max_idle: Duration = "connections.max.idle.ms", Long(1, i64::MAX), "600000";
     /// Replicas of a topic that names no factor. Unless set, 3 or the number of nodes if that is less.
-    default_replication_factor: Option<i16> = "default.replication.factor", Short(1, i16::MAX);
+    default_replication_factor: Option<i16> = "default.replication.factor", Int(1, i16::MAX as i32);
     /// Whether topics can be deleted.
     delete_topic_enable: bool = "delete.topic.enable", Boolean, "true";
     /// The most record bytes in one fetch response, unless its first batch is larger.

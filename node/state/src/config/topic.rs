@@ -55,6 +55,9 @@ pub(super) const TABLE: &[Definition] = &[
         .only(&[""], NO_THROTTLE),
     Definition::new("leader.replication.throttled.replicas", List, "", "Leaders under a replication quota.")
         .only(&[""], NO_THROTTLE),
+    Definition::new("max.decompressed.message.bytes", Int(1, i32::MAX), "67108864",
+        "The most that a compressed batch may expand to.")
+        .only(&["67108864"], "Loglane has one fixed limit, 67108864 bytes for a whole batch"),
     Definition::new("remote.storage.enable", Boolean, "false", "Whether old records move to remote storage.")
         .only(&["false"], NO_TIERS),
     Definition::new("retention.bytes", Long(i64::MIN, i64::MAX), "-1", "Bytes kept per partition; -1 keeps all.")
@@ -75,6 +78,7 @@ pub(super) const TABLE: &[Definition] = &[
         .synonym("compression.zstd.level"),
     Definition::new("delete.retention.ms", Long(0, i64::MAX), "86400000", FOR_COMPACTION)
         .synonym("log.cleaner.delete.retention.ms"),
+    Definition::new("errors.deadletterqueue.group.enable", Boolean, "false", "No effect: there are no share groups."),
     Definition::new("file.delete.delay.ms", Long(0, i64::MAX), "60000", FOR_LAYOUT)
         .synonym("log.segment.delete.delay.ms"),
     Definition::new("index.interval.bytes", Int(0, i32::MAX), "4096", FOR_LAYOUT).synonym("log.index.interval.bytes"),
@@ -87,6 +91,8 @@ pub(super) const TABLE: &[Definition] = &[
     Definition::new("min.compaction.lag.ms", Long(0, i64::MAX), "0", FOR_COMPACTION)
         .synonym("log.cleaner.min.compaction.lag.ms"),
     Definition::new("preallocate", Boolean, "false", FOR_LAYOUT).synonym("log.preallocate"),
+    Definition::new("remote.copy.lag.bytes", Long(-1, i64::MAX), "-1", FOR_TIERS),
+    Definition::new("remote.copy.lag.ms", Long(-1, i64::MAX), "0", FOR_TIERS),
     Definition::new("remote.log.copy.disable", Boolean, "false", FOR_TIERS),
     Definition::new("remote.log.delete.on.disable", Boolean, "false", FOR_TIERS),
     Definition::new("segment.bytes", Int(1 << 20, i32::MAX), "1073741824", FOR_LAYOUT).synonym("log.segment.bytes"),
