@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::error::{Code, code};
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 pub(crate) async fn find_coordinator(
     cx: Context<'_>,
@@ -30,6 +31,10 @@ pub(crate) async fn find_coordinator(
             Err(error) => nobody(code(&error), &error.to_string()),
         });
         nodes.collect()
+    } else if request.key_type == TRANSACTION_KEY {
+        // librdkafka retries INVALID_REQUEST until its timeout, and never shows the reason.
+        let code = Code::TransactionalIdAuthorizationFailed.code();
+        vec![nobody(code, "Loglane does not support transactions"); keys.len()]
     } else {
         // Not COORDINATOR_NOT_AVAILABLE, on which a client would wait for ever.
         vec![nobody(Code::InvalidRequest.code(), "only groups have coordinators"); keys.len()]
