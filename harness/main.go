@@ -146,11 +146,12 @@ func runCrash(ctx context.Context, args []string) error {
 
 func runOverload(ctx context.Context, args []string) error {
 	line := newCommandLine("overload", cluster.Loglane)
-	var seconds, budgetMiB int
+	var connections, seconds, budgetMiB int
+	line.count(&connections, "connections", 160, "the `number` of connections to each node")
 	line.count(&seconds, "seconds", 20, "the `number` of seconds that the flood lasts")
 	line.count(&budgetMiB, "budget-mib", 1024, "each node's memory budget, as a `number` of MiB")
 	line.parse(args)
-	return scenario.Overload(ctx, line.cluster, time.Duration(seconds)*time.Second, int64(budgetMiB)<<20)
+	return scenario.Overload(ctx, line.cluster, connections, time.Duration(seconds)*time.Second, int64(budgetMiB)<<20)
 }
 
 func runSyscalls(ctx context.Context, args []string) error {

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -37,7 +38,10 @@ func catchUp(ctx context.Context, t *trial, w workload, bytes float64, alsoOnePa
 	if err != nil {
 		return err
 	}
-	err = t.newWarmUp().repeat(func() (bool, error) { return true, b.read(ctx, b.ends) })
+	err = t.newWarmUp().repeat(func() (bool, error) {
+		_, err := b.read(ctx, b.ends)
+		return true, err
+	})
 	if err != nil {
 		return err
 	}
@@ -77,29 +81,28 @@ func writeBacklog(ctx context.Context, t *trial, w workload, bytes float64) (b *
 	return b, err
 }
 
-func (b *backlog) read(ctx context.Context, ends cluster.Offsets) error {
-	count, err := b.cluster.Read(ctx, b.topic, ends, func(*kgo.Record) {})
-	if err == nil && count != ends.Sum() {
+// read times a new client from its start to the last record of some partitions. The unit of work is a byte.
+func (b *backlog) read(ctx context.Context, ends cluster.Offsets) (reading, error) {
+	start, noStart := read(0)
+	end, noEnd := start, error(nil)
+	left := ends.Sum()
+	count, err := b.cluster.Read(ctx, b.topic, ends, func(*kgo.Record) {
+		if left--; left == 0 {
+			end, noEnd = read(ends.Sum() * int64(b.recordBytes))
+		}
+	})
+	if err == nil && left != 0 {
 		err = fmt.Errorf("read %d records of %d", count, ends.Sum())
 	}
-	return err
+	return end.since(start), errors.Join(err, noStart, noEnd)
 }
 
-// readCold times a new client reading some partitions. The unit of work is a byte.
 func (b *backlog) readCold(ctx context.Context, ends cluster.Offsets) (window reading, err error) {
 	if err := b.chill(ctx); err != nil {
 		return window, err
 	}
-	err = b.guard(ctx, b.topic, func() error {
-		start, err := read(0)
-		if err != nil {
-			return err
-		}
-		if err := b.read(ctx, ends); err != nil {
-			return err
-		}
-		end, err := read(ends.Sum() * int64(b.recordBytes))
-		window = end.since(start)
+	err = b.guard(ctx, b.topic, func() (err error) {
+		window, err = b.read(ctx, ends)
 		return err
 	})
 	return window, err

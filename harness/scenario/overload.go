@@ -23,25 +23,26 @@ const minFloodBytes, maxFloodBytes = 50e6, 6e9
 
 // flood is a kind of connection that sends one request again and again, and never waits for an answer.
 type flood struct {
-	connections int
-	request     func(topic string, partitions []int32) []byte
+	// tenths is this kind's share of the connections.
+	tenths  int
+	request func(topic string, partitions []int32) []byte
 	// reads says whether the answers are taken from the socket at all.
 	reads bool
 }
 
 const floodRecordBytes = 1000
 
-// floods lists what each node gets.
 var floods = []flood{
-	{connections: 32, request: produceRequest(-1, 900), reads: true},
-	{connections: 32, request: produceRequest(-1, 1), reads: true},
-	{connections: 16, request: produceRequest(-1, 100)},
-	{connections: 16, request: produceRequest(0, 100)},
-	{connections: 64, request: fetchRequest},
+	{tenths: 2, request: produceRequest(-1, 900), reads: true},
+	{tenths: 2, request: produceRequest(-1, 1), reads: true},
+	{tenths: 1, request: produceRequest(-1, 100)},
+	{tenths: 1, request: produceRequest(0, 100)},
+	{tenths: 4, request: fetchRequest},
 }
 
-// Overload floods a cluster, and fails if a node's memory passes the budget or the cluster does not recover.
-func Overload(ctx context.Context, options cluster.Options, duration time.Duration, budget int64) error {
+// Overload floods each node over so many connections, and fails if a node's memory passes the budget or the cluster
+// stops storing records.
+func Overload(ctx context.Context, options cluster.Options, connections int, duration time.Duration, budget int64) error {
 	if options.System == cluster.Loglane {
 		options = options.With(fmt.Sprint("memory.budget.bytes=", budget))
 	}
@@ -55,7 +56,7 @@ func Overload(ctx context.Context, options cluster.Options, duration time.Durati
 			return err
 		}
 		log.Printf("flooding for %v; node pids %s", duration, c.Pids())
-		if err := floodCluster(ctx, c, topic, duration); err != nil {
+		if err := floodCluster(ctx, c, topic, connections, duration); err != nil {
 			return errors.Join(err, checkMemory(c, budget))
 		}
 		if err := errors.Join(c.Settle(ctx, topic), fill(ctx, c, topic, 1<<20)); err != nil {
@@ -69,7 +70,7 @@ func Overload(ctx context.Context, options cluster.Options, duration time.Durati
 	})
 }
 
-func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, duration time.Duration) error {
+func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, connections int, duration time.Duration) error {
 	described, err := c.Partitions(ctx, topic)
 	if err != nil {
 		return err
@@ -87,7 +88,7 @@ func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, duratio
 			request := f.request(topic, partitions)
 			// Small requests go many to a write, as they would from a faster machine.
 			requests := slices.Repeat(request, 1+(64<<10)/len(request))
-			for range f.connections {
+			for range max(1, connections*f.tenths/10) {
 				flooding.Go(func() { f.run(floodCtx, c.Node(leader).Address, requests) })
 			}
 		}
