@@ -28,6 +28,7 @@ mod pipeline;
 mod produce;
 mod producer_id;
 mod topics;
+mod turns;
 mod watchdog;
 
 pub use listener::serve;

@@ -4,16 +4,18 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use loglane_broker::Broker;
 use loglane_io::Sender;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
-use tokio::task::{JoinError, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection;
 use crate::context::Shared;
+use crate::turns::Turns;
 use crate::watchdog::LINGER;
 
 /// The pause after an accept has failed for want of file descriptors or memory.
@@ -24,7 +26,7 @@ const MAX_RESERVED_FILES: usize = 16 << 10;
 /// seconds at most.
 pub async fn serve(listener: TcpListener, broker: Arc<Broker>, sender: Sender, stop: CancellationToken) {
     let shared = Arc::new(Shared::new(broker, sender));
-    let mut connections = JoinSet::new();
+    let (turns, mut connections) = (Turns::start(), FuturesUnordered::new());
     let (mut failing, mut was_full) = (false, false);
     loop {
         let is_full = connections.len() >= max_connections();
@@ -35,10 +37,7 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, sender: Sender, s
         let accepted = tokio::select! {
             biased;
             () = stop.cancelled() => break,
-            Some(ended) = connections.join_next() => {
-                report(ended);
-                continue;
-            }
+            Some(()) = connections.next() => continue,
             accepted = listener.accept(), if !is_full => accepted,
         };
         match accepted {
@@ -46,7 +45,8 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, sender: Sender, s
                 failing = false;
                 // This fails only on a socket that is dead already, as its first read will find.
                 let _ = socket.set_nodelay(true);
-                connections.spawn(connection::serve(Arc::clone(&shared), socket, peer, stop.child_token()));
+                let connection = connection::serve(Arc::clone(&shared), socket, peer, stop.child_token());
+                connections.push(turns.spawn(connection));
             }
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -60,17 +60,12 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, sender: Sender, s
     }
 
     drop(listener);
-    let drained = async {
-        while let Some(ended) = connections.join_next().await {
-            report(ended);
-        }
-    };
+    let drained = async { while connections.next().await.is_some() {} };
     if timeout(LINGER, drained).await.is_err() {
         tracing::info!(
             connections = connections.len(),
             "closing Kafka connections that are still owed answers"
         );
-        connections.shutdown().await;
     }
 }
 
@@ -78,10 +73,4 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, sender: Sender, s
 fn max_connections() -> usize {
     let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     limit - (limit / 4).min(MAX_RESERVED_FILES)
-}
-
-fn report(ended: Result<(), JoinError>) {
-    if let Err(error) = ended {
-        tracing::error!(%error, "a Kafka connection's task failed");
-    }
 }
