@@ -181,16 +181,17 @@ impl Core {
         self.link.directory.presence(replica.node).is_some_and(|presence| presence.replica == replica)
     }
 
+    fn is_willing(&self, replica: Replica) -> bool {
+        let presence = self.link.directory.presence(replica.node);
+        presence.is_some_and(|p| p.replica == replica && !p.stopping) && self.link.reaches(replica.node)
+    }
+
     /// The voters that could take over, with the index after their last entry.
     pub(crate) fn successors(&self) -> Vec<(Replica, u64)> {
-        let willing = |replica: Replica| {
-            let presence = self.link.directory.presence(replica.node);
-            presence.is_some_and(|p| p.replica == replica && !p.stopping) && self.link.reaches(replica.node)
-        };
         self.metrics(|metrics| {
             let end = |voter| Some(metrics.replication.as_ref()?.get(&voter)?.next_index());
             let voters =
-                metrics.membership_config.voter_ids().map(Replica::from_bits).filter(|&v| willing(v));
+                metrics.membership_config.voter_ids().map(Replica::from_bits).filter(|&v| self.is_willing(v));
             voters.filter_map(|voter| Some((voter, end(voter.to_bits())?))).collect()
         })
     }
@@ -202,7 +203,11 @@ impl Core {
         let Some((term, _)) = self.confirmation() else { return true };
         self.shared.change(|state| state.proposals.paused = true);
         self.link.directory.announce(self.id, None);
-        let transferred = self.transfer(successor, term).await;
+        let mut changes = self.link.directory.changes();
+        let transferred = tokio::select! {
+            transferred = self.transfer(successor, term) => transferred,
+            _ = changes.wait_for(|()| !self.is_willing(successor)) => false,
+        };
         self.shared.change(|state| state.proposals.paused = false);
         transferred
     }
