@@ -1,4 +1,4 @@
-//! Creating, growing, deleting and describing topics. Any node takes these requests.
+//! Creating, growing, deleting and describing topics, and configuring groups. Any node takes these requests.
 //!
 //! A change returns once every live node knows of it and the topic's lanes have applied it.
 
@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use loglane_records::TopicId;
 use loglane_state::config::{Described, Overrides};
-use loglane_state::metadata::{Action, NewPartitions, NewTopic, Outcome, RefusalKind, Request, TopicRef};
+use loglane_state::metadata::{
+    Action, GroupChange, NewPartitions, NewTopic, Outcome, RefusalKind, Request, TopicRef,
+};
 use loglane_state::{OFFSETS_TOPIC, Topic};
 use tokio::time::Instant;
 
@@ -78,6 +80,28 @@ impl Broker {
         Ok(topic.overrides.describe(&self.settings))
     }
 
+    /// A group's members get new values with their next heartbeat.
+    pub async fn alter_group_configs(
+        &self,
+        changes: Vec<GroupChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Error>> {
+        let actions = changes.into_iter().map(|change| (change.group.clone(), Action::AlterGroup(change)));
+        let outcomes = self.administer(actions.collect(), validate_only, DEFAULT_TIMEOUT).await;
+        outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
+    }
+
+    pub async fn describe_group_configs(&self, group: &str) -> Result<Vec<Described>, Error> {
+        self.caught_up().await;
+        Ok(self.metadata().group_overrides(group)?.describe(&self.settings))
+    }
+
+    /// The groups that have a config set.
+    pub async fn configured_groups(&self) -> Vec<Arc<str>> {
+        self.caught_up().await;
+        self.metadata().configured_groups().cloned().collect()
+    }
+
     /// This node's settings.
     pub fn describe_settings(&self) -> Vec<Described> {
         self.settings.describe(self.metadata().nodes().len().max(self.host.founders().len()))
@@ -93,7 +117,7 @@ impl Broker {
         self.topic(OFFSETS_TOPIC).ok_or(Error::TimedOut)
     }
 
-    /// Carries out each action, except that a topic named twice is refused both times, as in Kafka.
+    /// Carries out each action, except that a topic or group named twice is refused both times, as in Kafka.
     async fn administer<K: Hash + Eq>(
         &self,
         actions: Vec<(K, Action)>,
@@ -109,8 +133,7 @@ impl Broker {
         let requests =
             singles.map(|((_, action), _)| Request { validate_only, ..Request::new(action) }).collect();
         let mut outcomes = self.submit(requests, deadline).await.into_iter();
-        let twice =
-            || Err(Error::Refused(RefusalKind::InvalidRequest.because("the request names the topic twice")));
+        let twice = || Err(Error::Refused(RefusalKind::InvalidRequest.because("the request names it twice")));
         is_single
             .into_iter()
             .map(|single| single.then(|| outcomes.next()).flatten().unwrap_or_else(twice))

@@ -1,12 +1,15 @@
-//! DescribeConfigs.
+//! DescribeConfigs and ListConfigResources.
 //!
 //! Tools describe every topic in one request, so the answer is encoded one resource at a time.
 
 use std::collections::HashSet;
 
 use bytes::BufMut;
-use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
+};
 use loglane_broker::Error;
 use loglane_state::config::{Described, Source, ValueType};
 use loglane_state::metadata::RefusalKind;
@@ -14,10 +17,13 @@ use loglane_state::metadata::RefusalKind;
 use crate::body::Body;
 use crate::budget::ALLOWANCE_BYTES;
 use crate::context::Context;
-use crate::error::{code, message};
+use crate::error::{Code, code, message};
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(crate) const TOPIC: i8 = 2;
+pub(crate) const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+pub(crate) const GROUP: i8 = 32;
 
 /// About what one resource takes in an answer.
 const RESOURCE_BYTES: usize = 2 << 10;
@@ -62,11 +68,42 @@ pub(crate) async fn describe(cx: Context<'_>, request: DescribeConfigsRequest) -
     body
 }
 
+pub(crate) async fn list(
+    cx: Context<'_>,
+    request: ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
+    let (response, types) = (ListConfigResourcesResponse::default(), request.resource_types);
+    if types.iter().any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
+        return response.with_error_code(Code::UnsupportedVersion.code());
+    }
+    // Version 0 lists only subscriptions to client metrics, of which there are none.
+    let wants = |kind| cx.version >= 1 && (types.is_empty() || types.contains(&kind));
+    let resource = |kind, name: String| {
+        ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())
+    };
+    let _room = cx.room(usize::MAX).await;
+    let mut resources = Vec::new();
+    if wants(GROUP) {
+        resources
+            .extend(cx.broker.configured_groups().await.iter().map(|name| resource(GROUP, name.to_string())));
+    }
+    if wants(BROKER) {
+        let nodes = cx.broker.describe_cluster().await.nodes;
+        resources.extend(nodes.iter().map(|node| resource(BROKER, node.id().to_string())));
+    }
+    if wants(TOPIC) {
+        let topics = cx.broker.describe_topics(None, false).await.topics;
+        resources.extend(topics.iter().flatten().map(|topic| resource(TOPIC, topic.name.to_string())));
+    }
+    response.with_config_resources(resources)
+}
+
 async fn look_up(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Error> {
     let invalid = |why: String| Err(Error::Refused(RefusalKind::InvalidRequest.because(why)));
     let me = cx.broker.node_id().to_string();
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => cx.broker.describe_topic_configs(name).await,
+        (GROUP, name) => cx.broker.describe_group_configs(name).await,
         // The defaults that were changed while the cluster ran. Settings are fixed at start.
         (BROKER, "") => Ok(Vec::new()),
         (BROKER, name) if name == me => Ok(cx.broker.describe_settings()),
@@ -108,6 +145,7 @@ pub(crate) fn source_code(source: Source) -> i8 {
         Source::Topic => 1,
         Source::Broker => 4,
         Source::Default => 5,
+        Source::Group => 8,
     }
 }
 

@@ -6,6 +6,7 @@
 //! them in order and keeps their answers in order, and the `watchdog` ends a connection that is idle or
 //! sits on the node's `budget`. The table in `api` leads from a frame to its handler.
 
+mod alter_configs;
 mod api;
 mod api_versions;
 mod body;

@@ -1,9 +1,10 @@
-//! The control lane's state: nodes, lanes, topics and producer ids.
+//! The control lane's state: nodes, lanes, topics, group configs and producer ids.
 //!
 //! The leader turns a [`Request`] into a command with [`Metadata::decide`], and every replica applies that
 //! command. Only deciding validates and places, so those rules can change without changing a stored format.
 
 mod format;
+mod group_configs;
 mod placement;
 mod plan;
 mod request;
@@ -22,9 +23,11 @@ use crate::config::{Overrides, Settings, TopicConfig};
 use crate::topic::{OFFSETS_SERIAL, Topic};
 pub use format::{BadFormat, Member, Node};
 use format::{Change, Command, FORMAT, LaneRecord, Receipt, TopicRecord};
+use group_configs::GroupConfigs;
 pub use placement::{MAX_LANES, Roster};
 pub use request::{
-    Action, Assignment, Config, NewPartitions, NewTopic, Outcome, Refusal, RefusalKind, Request, TopicRef,
+    Action, Assignment, Config, GroupChange, NewPartitions, NewTopic, Outcome, Refusal, RefusalKind, Request,
+    TopicRef,
 };
 use rows::Key;
 
@@ -49,6 +52,7 @@ pub struct Metadata {
     changes: BTreeMap<u64, TopicSerial>,
     /// Of users' topics.
     partitions: usize,
+    groups: GroupConfigs,
     receipts: FxHashMap<u128, Outcome>,
     receipt_order: VecDeque<u128>,
     /// Rows that changed since they were last taken.
@@ -87,6 +91,7 @@ impl Metadata {
             by_metric_name: FxHashMap::default(),
             changes: BTreeMap::new(),
             partitions: 0,
+            groups: GroupConfigs::default(),
             receipts: FxHashMap::default(),
             receipt_order: VecDeque::new(),
             dirty: BTreeSet::new(),
@@ -180,6 +185,7 @@ impl Metadata {
                 self.dirty.insert(Key::Deletion(self.version));
                 self.touch_lanes(&topic);
             }
+            Change::Group(record) => self.put_group(self.version, record)?,
             Change::NextProducerId(next) => self.next_producer_id = next,
         }
         self.keep(command.receipt)

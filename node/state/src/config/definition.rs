@@ -12,7 +12,7 @@ pub(super) struct Definition {
     pub kind: Kind,
     pub default: Option<&'static str>,
     pub doc: &'static str,
-    /// The broker setting that gives a topic config its default.
+    /// The broker setting that gives a topic or group config its default.
     pub synonym: Option<&'static str>,
     /// The only values that Loglane can honour, and why it cannot honour others.
     pub only: Option<(&'static [&'static str], &'static str)>,
@@ -28,6 +28,8 @@ pub(super) enum Kind {
     Text,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
+    /// One or more of the words, in an order that matters.
+    RankingOf(&'static [&'static str]),
     List,
 }
 
@@ -47,6 +49,7 @@ pub enum ValueType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
+    Group,
     Broker,
     Default,
 }
@@ -80,6 +83,8 @@ pub enum ConfigError {
     Unsupported { name: &'static str, value: String, why: &'static str },
     #[error("{0} must not be above {1}")]
     Inverted(&'static str, &'static str),
+    #[error("{0} must be below {1}")]
+    NotBelow(&'static str, &'static str),
 }
 
 impl Definition {
@@ -178,6 +183,11 @@ impl Kind {
                 chosen.dedup();
                 Some(chosen.join(","))
             }
+            Self::RankingOf(words) => {
+                let chosen = items.map(|item| word(words, item)).collect::<Option<Vec<_>>>()?;
+                let distinct = words.iter().filter(|word| chosen.contains(word)).count();
+                (distinct > 0 && distinct == chosen.len()).then(|| chosen.join(","))
+            }
             Self::List => Some(items.collect::<Vec<_>>().join(",")),
         }
     }
@@ -190,7 +200,7 @@ impl Kind {
             Self::Long(..) => ValueType::Long,
             Self::Ratio => ValueType::Double,
             Self::Text | Self::OneOf(_) => ValueType::String,
-            Self::ListOf(_) | Self::List => ValueType::List,
+            Self::ListOf(_) | Self::RankingOf(_) | Self::List => ValueType::List,
         }
     }
 }
@@ -206,6 +216,7 @@ impl fmt::Display for Kind {
             Self::Text => f.write_str("one line of at most 255 bytes"),
             Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
             Self::ListOf(words) => write!(f, "a list of {}", words.join(", ")),
+            Self::RankingOf(words) => write!(f, "one or more of {}, each once", words.join(", ")),
             Self::List => f.write_str("a list"),
         }
     }

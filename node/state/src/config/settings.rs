@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::definition::Kind::{Boolean, Int, Long, OneOf, Short, Text};
+use loglane_assignors::Assignor;
+
+use super::definition::Kind::{Boolean, Int, Long, OneOf, RankingOf, Short, Text};
 use super::definition::{ConfigError, Definition, Described, Source, Synonym, Values, check_all};
-use super::topic;
+use super::{GroupConfig, GroupOverrides, topic};
 use crate::MAX_PARTITIONS;
 
 macro_rules! settings {
@@ -42,11 +44,35 @@ settings! {
     delete_topic_enable: bool = "delete.topic.enable", Boolean, "true";
     /// The most record bytes in one fetch response, unless its first batch is larger.
     fetch_max_bytes: usize = "fetch.max.bytes", Int(1024, i32::MAX), "57671680";
+    /// The assignors that KIP-848 members may ask for. The first is for groups that ask for none.
+    group_consumer_assignors: Vec<Assignor> = "group.consumer.assignors",
+        RankingOf(&["uniform", "range", "roundrobin"]), "uniform,range,roundrobin";
+    /// How often KIP-848 members send a heartbeat, which is how soon they learn of a rebalance.
+    group_consumer_heartbeat_interval: Duration = "group.consumer.heartbeat.interval.ms", Int(1, i32::MAX), "100";
+    /// The longest heartbeat interval that a KIP-848 group may be given.
+    group_consumer_max_heartbeat_interval: Duration = "group.consumer.max.heartbeat.interval.ms",
+        Int(1, i32::MAX), "15000";
+    /// The longest session timeout that a KIP-848 group may be given.
+    group_consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms",
+        Int(1, i32::MAX), "60000";
+    /// The most members in one KIP-848 group.
+    group_consumer_max_size: usize = "group.consumer.max.size", Int(1, i32::MAX), "2147483647";
+    /// Which way a group that has members may change between the classic protocol and KIP-848.
+    group_consumer_migration_policy: MigrationPolicy = "group.consumer.migration.policy",
+        OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional";
+    /// The shortest heartbeat interval that a KIP-848 group may be given.
+    group_consumer_min_heartbeat_interval: Duration = "group.consumer.min.heartbeat.interval.ms",
+        Int(1, i32::MAX), "50";
+    /// The shortest session timeout that a KIP-848 group may be given.
+    group_consumer_min_session_timeout: Duration = "group.consumer.min.session.timeout.ms",
+        Int(1, i32::MAX), "45000";
+    /// How long a KIP-848 member may be silent before it is removed.
+    group_consumer_session_timeout: Duration = "group.consumer.session.timeout.ms", Int(1, i32::MAX), "45000";
     /// How long a new classic group waits for more members before its first assignment.
     group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", Int(0, i32::MAX), "0";
     /// The longest session timeout that a group member may ask for.
     group_max_session_timeout: Duration = "group.max.session.timeout.ms", Int(1, i32::MAX), "1800000";
-    /// The most members in one group.
+    /// The most members in one classic group.
     group_max_size: usize = "group.max.size", Int(1, i32::MAX), "2147483647";
     /// The shortest session timeout that a group member may ask for.
     group_min_session_timeout: Duration = "group.min.session.timeout.ms", Int(0, i32::MAX), "6000";
@@ -60,6 +86,8 @@ settings! {
     num_partitions: i32 = "num.partitions", Int(1, MAX_PARTITIONS as i32), "1";
     /// The longest metadata string of an offset commit.
     offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", Int(0, i16::MAX as i32), "4096";
+    /// How long the offsets of a group without members are kept.
+    offsets_retention_minutes: u64 = "offsets.retention.minutes", Int(1, i32::MAX), "10080";
     /// Partitions of __consumer_offsets, read when the first group needs it.
     offsets_topic_partitions: i32 = "offsets.topic.num.partitions", Int(1, 10_000), "50";
     /// Replicas of __consumer_offsets. Unless set, 3 or the number of nodes if that is less.
@@ -77,6 +105,14 @@ pub enum IoBackend {
     Plain,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MigrationPolicy {
+    Bidirectional,
+    Upgrade,
+    Downgrade,
+    Disabled,
+}
+
 impl Settings {
     /// Checks names and values. Of two values for one name the later wins.
     pub fn parse<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, ConfigError> {
@@ -87,6 +123,11 @@ impl Settings {
                 "group.max.session.timeout.ms",
             ));
         }
+        GroupConfig::new(&GroupOverrides::default(), &settings).check_as(
+            "group.consumer.session.timeout.ms",
+            "group.consumer.heartbeat.interval.ms",
+            &settings,
+        )?;
         Ok(settings)
     }
 
@@ -110,6 +151,16 @@ impl Settings {
         let mut all: Vec<_> = table().map(describe).collect();
         all.sort_unstable_by_key(|setting| setting.name);
         all
+    }
+
+    /// The levels that give one of the node's own settings a value, the winner first.
+    pub(super) fn levels(&self, name: &'static str) -> Vec<Synonym> {
+        let row = TABLE.iter().find(|row| row.name == name).expect("a name from the table");
+        row.describe(Synonym::find(&self.given, name, Source::Broker)).synonyms
+    }
+
+    pub fn offsets_retention(&self) -> Duration {
+        Duration::from_mins(self.offsets_retention_minutes)
     }
 
     /// The replication factor where neither a request nor a setting names one.
@@ -185,6 +236,24 @@ impl Typed for IoBackend {
             Some("plain") => Self::Plain,
             _ => Self::Auto,
         }
+    }
+}
+
+impl Typed for MigrationPolicy {
+    fn read(value: Option<&str>) -> Self {
+        match value {
+            Some("upgrade") => Self::Upgrade,
+            Some("downgrade") => Self::Downgrade,
+            Some("disabled") => Self::Disabled,
+            _ => Self::Bidirectional,
+        }
+    }
+}
+
+impl Typed for Vec<Assignor> {
+    fn read(value: Option<&str>) -> Self {
+        let names = value.into_iter().flat_map(|names| names.split(','));
+        names.map(|name| Assignor::from_name(name).expect("checked against the table")).collect()
     }
 }
 

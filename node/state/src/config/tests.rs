@@ -102,6 +102,27 @@ fn a_topics_value_wins_over_the_brokers_and_that_over_the_default() {
 }
 
 #[test]
+fn assignors_keep_their_order() {
+    let names = |list| {
+        let settings = Settings::parse([("group.consumer.assignors", list)]).ok()?;
+        Some(settings.group_consumer_assignors.iter().map(|assignor| assignor.name()).collect::<Vec<_>>())
+    };
+    assert_eq!(names("roundrobin, Uniform,range"), Some(vec!["roundrobin", "uniform", "range"]));
+    assert_eq!(["", "range,range", "sticky"].map(names), [None, None, None]);
+}
+
+#[test]
+fn a_session_outlasts_its_heartbeat_interval_and_both_keep_to_their_bounds() {
+    let (short, floor) = ("group.consumer.session.timeout.ms", "group.consumer.min.session.timeout.ms");
+    assert_eq!(Settings::parse([(short, "6000")]).unwrap_err(), ConfigError::Inverted(floor, short));
+    assert!(Settings::parse([(short, "6000"), (floor, "1")]).is_ok());
+    assert_eq!(
+        Settings::parse([(short, "100"), (floor, "1")]).unwrap_err(),
+        ConfigError::NotBelow("group.consumer.heartbeat.interval.ms", short)
+    );
+}
+
+#[test]
 fn flush_is_asynchronous_only_when_asked_for() {
     let flush = |topic, broker| config(topic, broker).flush.map(|flush| (flush.messages, flush.interval));
     let (any, ms) = (i64::MAX as u64, Duration::from_millis);

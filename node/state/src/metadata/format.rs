@@ -83,7 +83,7 @@ pub(super) struct Command {
     /// They take the next lane ids, before the change is made.
     #[prost(message, repeated, tag = "3")]
     pub new_lanes: Vec<LaneRecord>,
-    #[prost(oneof = "Change", tags = "4, 5, 6, 7")]
+    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8")]
     pub change: Option<Change>,
 }
 
@@ -98,6 +98,9 @@ pub(super) enum Change {
     DeleteTopic(u32),
     #[prost(int64, tag = "7")]
     NextProducerId(i64),
+    /// Replaces all of a group's configs.
+    #[prost(message, tag = "8")]
+    Group(GroupRecord),
 }
 
 /// What a request was answered.
@@ -129,6 +132,14 @@ pub(super) struct LaneRecord {
     pub created: u64,
     #[prost(uint64, tag = "3")]
     pub changed: u64,
+}
+
+#[derive(Message)]
+pub(super) struct GroupRecord {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub configs: BTreeMap<String, String>,
 }
 
 #[derive(Message)]

@@ -46,6 +46,7 @@ impl Metadata {
             Action::CreateTopic(new) => self.plan_topic(id, new, roster),
             Action::CreatePartitions(new) => self.plan_partitions(new, roster),
             Action::DeleteTopic(topic) => self.plan_deletion(topic),
+            Action::AlterGroup(change) => self.plan_group_change(change),
             Action::EnsureOffsetsTopic(()) => self.plan_offsets_topic(id, roster),
             Action::ReserveProducerIds(count) => Ok(Plan {
                 change: Some(Change::NextProducerId(self.next_producer_id + i64::from(*count))),

@@ -15,7 +15,7 @@ pub struct Request {
     pub id: Vec<u8>,
     #[prost(bool, tag = "2")]
     pub validate_only: bool,
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9")]
     pub action: Option<Action>,
 }
 
@@ -35,6 +35,8 @@ pub enum Action {
     /// Reserves this many producer ids.
     #[prost(uint32, tag = "8")]
     ReserveProducerIds(u32),
+    #[prost(message, tag = "9")]
+    AlterGroup(GroupChange),
 }
 
 impl Request {
@@ -83,7 +85,7 @@ pub struct Assignment {
 pub struct Config {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// Kafka's protocol can carry a null, which is refused.
+    /// A null takes a group's config back to its default. A new topic refuses it.
     #[prost(string, optional, tag = "2")]
     pub value: Option<String>,
 }
@@ -99,6 +101,18 @@ pub struct NewPartitions {
     /// cluster place them.
     #[prost(message, repeated, tag = "3")]
     pub assignments: Vec<Assignment>,
+}
+
+/// A change to the configs of a group.
+#[derive(Clone, PartialEq, Message)]
+pub struct GroupChange {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(message, repeated, tag = "2")]
+    pub configs: Vec<Config>,
+    /// Whether the configs that are not named go back to their defaults.
+    #[prost(bool, tag = "3")]
+    pub replace: bool,
 }
 
 /// A topic by name or by id.
@@ -173,7 +187,7 @@ pub enum RefusalKind {
     InvalidReplicaAssignment = 7,
     InvalidConfig = 8,
     DeletionDisabled = 9,
-    /// The cluster would have more partitions or lanes than it allows.
+    /// The cluster would have more partitions, lanes or group configs than it allows.
     OverLimit = 10,
 }
 

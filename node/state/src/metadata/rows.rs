@@ -4,7 +4,9 @@ use loglane_records::{LaneId, NodeId, TopicSerial};
 use prost::Message;
 
 use super::Metadata;
-use super::format::{self, BadFormat, FORMAT, HeadRecord, LaneRecord, Node, Receipt, TopicRecord};
+use super::format::{
+    self, BadFormat, FORMAT, GroupRecord, HeadRecord, LaneRecord, Node, Receipt, TopicRecord,
+};
 
 /// A row's key is a letter and a big-endian number, so keys sort in the order that restoring needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +14,8 @@ pub(super) enum Key {
     Head,
     /// The serial of the topic that this version deleted.
     Deletion(u64),
+    /// The configs of the group that this version last changed.
+    Group(u64),
     Lane(LaneId),
     Node(NodeId),
     /// The request that made this version.
@@ -24,6 +28,7 @@ impl Key {
         let (letter, number) = match self {
             Self::Head => (b'a', 0),
             Self::Deletion(version) => (b'd', version),
+            Self::Group(version) => (b'g', version),
             Self::Lane(lane) => (b'l', lane.0.into()),
             Self::Node(node) => (b'n', node.0.cast_unsigned().into()),
             Self::Receipt(version) => (b'r', version),
@@ -45,6 +50,7 @@ impl Metadata {
             .then_some(Key::Head)
             .into_iter()
             .chain(self.changes.keys().map(|version| Key::Deletion(*version)))
+            .chain(self.groups.keys())
             .chain(self.lanes.iter().map(|lane| Key::Lane(lane.id)))
             .chain(self.nodes.keys().map(|node| Key::Node(*node)))
             .chain((self.oldest_receipt()..=self.version).map(Key::Receipt))
@@ -81,6 +87,7 @@ impl Metadata {
             Key::Deletion(version) => {
                 self.changes.get(&version).filter(|serial| self.is_deleted(**serial))?.0.encode_to_vec()
             }
+            Key::Group(version) => self.groups.record(version)?.encode_to_vec(),
             Key::Lane(id) => {
                 let lane = self.lane(id)?;
                 let members = lane.members.clone();
@@ -109,6 +116,7 @@ impl Metadata {
                 self.next_producer_id = head.next_producer_id;
             }
             b'd' => drop(self.changes.insert(number, TopicSerial(u32::decode(value)?))),
+            b'g' => self.put_group(number, GroupRecord::decode(value)?)?,
             b'l' if number == self.lanes.len() as u64 + 1 => self.add_lane(LaneRecord::decode(value)?),
             b'n' => self.put_node(Node::decode(value)?),
             b'r' => self.keep(Receipt::decode(value)?)?,
