@@ -1,5 +1,6 @@
 //! The HTTP port: liveness, readiness and metrics. It answers from the start, also while a cluster is founded.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
@@ -7,12 +8,21 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use loglane_broker::Broker;
 use loglane_io::Backend;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::metrics::Snapshot;
+
+/// Beyond this the oldest connection is closed, so that clients which stall take neither the store's file
+/// descriptors nor a probe's place.
+const MAX_CONNECTIONS: usize = 64;
 
 /// What the pages show.
 pub struct Page {
@@ -40,14 +50,22 @@ impl Page {
     }
 }
 
-pub async fn serve(listener: TcpListener, page: Arc<Page>) {
+pub async fn serve(mut listener: TcpListener, page: Arc<Page>) {
     let routes = Router::new()
         .route("/", get("Loglane: see /healthz, /readyz and /metrics\n"))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics));
-    if let Err(error) = axum::serve(listener, routes.with_state(page)).await {
-        tracing::error!(%error, "the HTTP listener has stopped");
+    let service = TowerToHyperService::new(routes.with_state(page));
+    let mut connections = VecDeque::new();
+    loop {
+        let (socket, _) = Listener::accept(&mut listener).await;
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service.clone());
+        connections.retain(|connection: &AbortOnDropHandle<_>| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS {
+            connections.pop_front();
+        }
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(connection)));
     }
 }
 

@@ -126,6 +126,7 @@ impl Host {
         link.tasks.spawn(steer::propose(lane.core.clone()));
         link.tasks.spawn(steer::follow_raft(lane.core.clone()));
         link.tasks.spawn(members::tend(lane.core.clone()));
+        link.tasks.spawn(members::watch_disk(lane.core.clone()));
         Ok(lane)
     }
 
@@ -185,11 +186,7 @@ impl Host {
         self.node.link.directory.announce_stopping();
         let pass_on = async |core: Arc<Core>| {
             core.raft.runtime_config().elect(false);
-            // Among equals, a different one for each lane.
-            let rank = |&(voter, end): &(Replica, u64)| (end, (voter.node.0 as u32 ^ core.id.0) & 1);
-            if let Some((successor, _)) = core.successors().into_iter().max_by_key(rank) {
-                core.hand_over(successor).await;
-            }
+            core.step_down().await;
         };
         join_all(self.node.cores().into_iter().map(pass_on)).await;
     }

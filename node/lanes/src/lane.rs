@@ -179,8 +179,13 @@ impl Core {
 
     async fn ready(&self) {
         self.await_turn().await;
-        // This ends: a run that makes no room is given up.
-        self.wait_until(|| self.shared.state.lock().proposals.has_room()).await;
+        // Followers can commit without the leader's disk, so its backlog needs a bound of its own. The wait
+        // ends: a run that makes no room is given up, and a leader whose disk stays behind hands over.
+        let has_room = || {
+            let proposals = &self.shared.state.lock().proposals;
+            proposals.term().is_none() || (proposals.has_room() && !self.link.store.is_backlogged())
+        };
+        self.wait_until(has_room).await;
     }
 
     async fn await_turn(&self) {

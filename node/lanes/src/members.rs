@@ -1,5 +1,5 @@
-//! What a leader does about its lane's members: it replaces lost incarnations, and gives the lead back
-//! to the preferred node.
+//! What a leader does about its lane's members: it replaces lost incarnations, gives the lead back to
+//! the preferred node, and gives it up when its own disk is stuck.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::Replica;
 use crate::lane::Core;
@@ -19,6 +19,8 @@ const ROUND: Duration = Duration::from_millis(250);
 const PROBATION: Duration = Duration::from_secs(1);
 /// A failed handover has stalled writes, so the next try waits.
 const HANDOVER_BACKOFF: Duration = Duration::from_secs(10);
+/// How long a leader's own disk may sync nothing while entries wait for it.
+const DISK_PATIENCE: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn tend(core: Arc<Core>) {
@@ -43,6 +45,18 @@ pub(crate) async fn tend(core: Arc<Core>) {
                 return_at = Instant::now() + HANDOVER_BACKOFF;
             }
             Some(_) => {}
+        }
+    }
+}
+
+pub(crate) async fn watch_disk(core: Arc<Core>) {
+    let store = &core.link.store;
+    loop {
+        let (progress, was_backlogged) = (store.progress(), store.is_backlogged());
+        sleep(DISK_PATIENCE).await;
+        if was_backlogged && store.progress() == progress && core.leading_term().is_some() {
+            warn!(lane = %core.id, "this node's disk has stopped syncing; handing over");
+            core.step_down().await;
         }
     }
 }

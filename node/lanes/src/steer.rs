@@ -196,6 +196,15 @@ impl Core {
         })
     }
 
+    /// Hands over to the voter that is furthest ahead, if there is one.
+    pub(crate) async fn step_down(&self) {
+        // Among equals, a different one for each lane.
+        let rank = |&(voter, end): &(Replica, u64)| (end, (voter.node.0 as u32 ^ self.id.0) & 1);
+        if let Some((successor, _)) = self.successors().into_iter().max_by_key(rank) {
+            self.hand_over(successor).await;
+        }
+    }
+
     /// Lets the proposals under way finish, then passes the lead to `successor`, so that no write is left
     /// with an unknown outcome. Returns whether another node leads now.
     pub(crate) async fn hand_over(&self, successor: Replica) -> bool {

@@ -119,6 +119,12 @@ impl Store {
         self.shared.has_room.load(Ordering::Relaxed)
     }
 
+    /// Whether the disk is so far behind that unsynced payloads overfill the tail cache. Appending more
+    /// then takes memory beyond its bound.
+    pub fn is_backlogged(&self) -> bool {
+        self.shared.log.lock().tail.is_overfull()
+    }
+
     /// Resolves when everything appended before it is durable; never, if the store fails or closes first.
     pub async fn sync(&self) {
         self.shared.sync().await;

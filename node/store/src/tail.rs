@@ -78,19 +78,24 @@ impl Tail {
         }
     }
 
+    /// Whether payloads that are not yet durable keep the cache above its capacity.
+    pub fn is_overfull(&self) -> bool {
+        self.held > self.capacity
+    }
+
     /// Where the cached payloads begin, if there are any.
     pub fn floor(&self) -> Option<Position> {
         self.shelves.front().map(|shelf| shelf.first)
     }
 
-    /// A part of one payload. It is a slice of the cache, unless slow readers already keep as much evicted
-    /// memory alive as the cache itself holds: then it is a copy, which pins only its own size.
+    /// A part of one payload. It is a slice of the cache, unless slow readers already keep a quarter of its
+    /// capacity alive in evicted slabs: then it is a copy, which pins only its own size.
     pub fn get(&self, at: Position, len: usize) -> Option<Bytes> {
         if len == 0 {
             return Some(Bytes::new());
         }
         let (slab, range) = self.find(at, len)?;
-        Some(if self.pool.bytes_in_use() > self.held + self.capacity {
+        Some(if self.pool.bytes_in_use() > self.held + self.capacity / 4 {
             Bytes::copy_from_slice(&slab.filled()[range])
         } else {
             slab.share(range)

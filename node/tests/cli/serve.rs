@@ -1,6 +1,8 @@
 //! A node's life: founding, readiness, metrics and stopping.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
 
 use rustix::process::Signal;
 use tempfile::tempdir;
@@ -87,4 +89,14 @@ fn a_node_started_from_an_old_copy_of_its_disk_starts_again_as_a_new_replica() {
     fs::rename(&copy, &data).unwrap();
     run_third();
     assert_ne!(replica(), before);
+}
+
+#[test]
+fn stalled_http_clients_make_way_for_a_probe() {
+    let dir = tempdir().unwrap();
+    let mut node = Process::start(&mut serve(dir.path(), ""));
+    let http = node.http();
+    let mut stalled: Vec<_> = (0..100).map(|_| TcpStream::connect(&http).unwrap()).collect();
+    assert_eq!(get(&http, "/healthz").unwrap().0, 200);
+    assert_eq!(stalled[0].read(&mut [0]).unwrap(), 0, "the oldest is closed");
 }

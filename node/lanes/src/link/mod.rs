@@ -40,7 +40,7 @@ pub(crate) struct Link {
     pub tasks: Tasks,
     peers: BTreeMap<NodeId, Peer>,
     network: Arc<dyn Network>,
-    store: Store,
+    pub store: Store,
 }
 
 struct Peer {

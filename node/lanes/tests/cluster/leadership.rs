@@ -85,3 +85,24 @@ async fn a_follower_that_was_cut_off_comes_back_without_an_election() {
             .await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_own_disk_is_stuck_stops_taking_writes_and_hands_over() {
+    let mut cluster = Cluster::start(6, KEEP_ALL).await;
+    let lane = cluster.node(0).lane.clone();
+    cluster.disks[0].stall_syncs(true);
+    loop {
+        lane.ready().await;
+        let number = cluster.written.len() as u64 + 1;
+        let Ok((_, ticket)) = journal::draft(&lane, number, 100 << 10) else { break };
+        ticket.committed().await.unwrap();
+        cluster.written.push(number);
+        assert!(number < 30, "more is unsynced than the tail cache may hold");
+    }
+    cluster.write(1, 8).await;
+    assert_ne!(cluster.leader(), Some(0));
+
+    cluster.disks[0].stall_syncs(false);
+    cluster.await_leader(0).await;
+    cluster.assert_whole(0).await;
+}
