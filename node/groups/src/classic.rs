@@ -19,20 +19,23 @@ mod rebalance;
 mod session;
 mod subscription;
 mod sync;
+mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use loglane_records::TopicSerial;
 
 use self::members::{Member, Members};
 pub use self::messages::{Identity, Join, Joined, JoinedMember, Leaver, Protocol, Sync, Synced};
-use self::rebalance::{Story, Window};
-use crate::admin::{Description, Listing, MemberDescription, State};
+use self::rebalance::Window;
+use crate::admin::{Description, Kind, Listing, MemberDescription, State};
 use crate::deadlines::Deadlines;
-use crate::error::Error;
-use crate::record::GroupValue;
+use crate::history::Story;
+use crate::record::{GroupValue, Part};
+use crate::step::Step;
 
 /// The working state of one classic group.
 pub(crate) struct Group {
@@ -68,13 +71,14 @@ enum Phase {
 
 impl Group {
     /// Carries on from a stored generation. Every member gets a whole session to find this coordinator.
-    pub fn resume(id: Arc<str>, value: GroupValue, now: Instant) -> Self {
+    pub fn resume(id: Arc<str>, value: GroupValue, step: &mut Step<'_>) -> Self {
+        let now = step.cx.now.instant;
         let (mut members, mut sessions) = (Members::default(), Deadlines::default());
         for member in value.members {
             sessions.set(&member.id, now + member.session_timeout);
             members.insert(Member::resume(member, value.protocol.clone().unwrap_or_default()));
         }
-        Self {
+        let mut group = Self {
             id,
             phase: if members.is_empty() { Phase::Empty } else { Phase::Stable },
             generation: value.generation,
@@ -88,11 +92,15 @@ impl Group {
             sync_deadline: None,
             assigned_topics: value.assigned_topics,
             topics_version: None,
-            story: None,
+            story: value.unfinished,
+        };
+        if let Some(story) = &group.story {
+            group.open_window(story.cause().clone(), step);
         }
+        group
     }
 
-    fn value(&self, now_ms: i64) -> GroupValue {
+    pub fn value(&self, now_ms: i64) -> GroupValue {
         GroupValue {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
@@ -101,16 +109,39 @@ impl Group {
             stored_at_ms: now_ms,
             members: self.members.iter().map(|member| member.value(self.protocol.as_deref())).collect(),
             assigned_topics: self.assigned_topics.clone(),
+            unfinished: None,
         }
+    }
+
+    /// Stores a generation, which ends the rebalance.
+    fn store(&mut self, value: &GroupValue, record: Bytes, step: &mut Step<'_>) {
+        let before = step.last_classic(&self.id).unwrap_or_default();
+        step.log.write(&self.id, Part::Classic, record);
+        let catalog = step.cx.catalog;
+        let still_read =
+            before.assigned_topics.iter().filter(|(serial, _)| self.assigned_topics.contains_key(serial));
+        let counts = still_read.filter_map(|(&serial, &count)| Some((&**catalog.name(serial)?, count)));
+        step.start_added_partitions(&self.id, counts);
+        if let Some(story) = self.story.take() {
+            let moves = view::moves(&before, value, step);
+            step.tell(&self.id, story, Kind::Classic, self.generation, self.members.len(), moves);
+        }
+    }
+
+    pub fn story(&self) -> Option<&Story> {
+        self.story.as_ref()
+    }
+
+    pub fn protocols(&self, member: &str) -> &[Protocol] {
+        self.members.get(member).map_or(&[], |member| &member.protocols)
     }
 
     pub fn id(&self) -> &Arc<str> {
         &self.id
     }
 
-    /// Whether the group's last record says all there is to know.
-    pub fn is_idle(&self) -> bool {
-        matches!(self.phase, Phase::Empty) && self.invited.is_empty()
+    pub fn is_empty(&self) -> bool {
+        matches!(self.phase, Phase::Empty)
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -136,7 +167,8 @@ impl Group {
     }
 
     pub fn listing(&self) -> Listing {
-        Listing { group: self.id.clone(), state: self.state(), protocol_type: self.protocol_type.clone() }
+        let (group, protocol_type) = (self.id.clone(), self.protocol_type.clone());
+        Listing { group, kind: Kind::Classic, state: self.state(), protocol_type }
     }
 
     pub fn describe(&self) -> Description {
@@ -158,12 +190,7 @@ impl Group {
         }
     }
 
-    /// Makes the group ready to be deleted, unless it has members.
-    pub fn dissolve(&mut self) -> Result<(), Error> {
-        if self.state() != State::Empty {
-            return Err(Error::NonEmptyGroup);
-        }
+    pub fn withdraw_invitations(&mut self) {
         self.invited = Deadlines::default();
-        Ok(())
     }
 }

@@ -1,6 +1,10 @@
 //! Kafka's primitive encodings, as far as group records and subscriptions use them.
 
+use std::time::Duration;
+
 use bytes::{BufMut, BytesMut};
+use loglane_records::TopicId;
+use uuid::Uuid;
 
 /// The longest string that Kafka's formats can hold.
 pub(crate) const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -21,6 +25,10 @@ impl<'a> Reader<'a> {
         self.take(N)?.try_into().map_err(|_| Malformed)
     }
 
+    pub fn u8(&mut self) -> Result<u8, Malformed> {
+        self.array().map(u8::from_be_bytes)
+    }
+
     pub fn i16(&mut self) -> Result<i16, Malformed> {
         self.array().map(i16::from_be_bytes)
     }
@@ -37,6 +45,14 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    pub fn millis(&mut self) -> Result<Duration, Malformed> {
+        self.u32().map(|ms| Duration::from_millis(ms.into()))
+    }
+
+    pub fn topic_id(&mut self) -> Result<TopicId, Malformed> {
+        self.array().map(|bytes| TopicId(Uuid::from_bytes(bytes)))
+    }
+
     fn varint(&mut self) -> Result<usize, Malformed> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
@@ -50,8 +66,32 @@ impl<'a> Reader<'a> {
     }
 
     pub fn string(&mut self) -> Result<&'a str, Malformed> {
-        let len = usize::try_from(self.i16()?).map_err(|_| Malformed)?;
-        text(self.take(len)?)
+        self.nullable_string()?.ok_or(Malformed)
+    }
+
+    pub fn nullable_string(&mut self) -> Result<Option<&'a str>, Malformed> {
+        usize::try_from(self.i16()?).ok().map(|len| text(self.take(len)?)).transpose()
+    }
+
+    /// Null reads as empty.
+    pub fn nullable_bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let len = usize::try_from(self.i32()?).unwrap_or(0);
+        self.take(len)
+    }
+
+    /// Null reads as empty.
+    pub fn array_of<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Malformed> {
+        (0..self.i32()?).map(|_| item(self)).collect()
+    }
+
+    pub fn compact_array<T, C: FromIterator<T>>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<C, Malformed> {
+        (0..self.compact_len()?).map(|_| item(self)).collect()
     }
 
     pub fn compact_len(&mut self) -> Result<usize, Malformed> {
@@ -95,6 +135,10 @@ pub(crate) fn put_varint(out: &mut BytesMut, mut value: usize) {
         value >>= 7;
     }
     out.put_u8(value as u8);
+}
+
+pub(crate) fn put_millis(out: &mut BytesMut, duration: Duration) {
+    out.put_i32(i32::try_from(duration.as_millis()).unwrap_or(i32::MAX));
 }
 
 pub(crate) fn put_string(out: &mut BytesMut, string: &str) {

@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
+use loglane_assignors::Assignor;
 
-use crate::classic::{Group, Identity, Join, Leaver, Sync};
+use crate::classic::{Identity, Join, Leaver, Sync};
 use crate::codec::MAX_STRING_BYTES;
+use crate::consumer::{Heartbeat, Standing};
 use crate::context::Context;
 use crate::deadlines::Deadlines;
 use crate::effects::{Effects, Reply, Waiter};
 use crate::error::Error;
-use crate::record::GroupValue;
+use crate::group::Group;
+use crate::step::{Log, Step};
 use crate::stored::Stored;
 use crate::unapplied::Unapplied;
 use crate::upkeep::Upkeep;
@@ -23,6 +26,8 @@ pub(crate) struct Working {
     pub groups: HashMap<Arc<str>, Group>,
     /// Each of those groups' earliest deadline.
     pub deadlines: Deadlines,
+    /// When to look whether the offsets of a group without members have expired.
+    pub expiries: Deadlines,
     pub unapplied: Unapplied,
     pub upkeep: Upkeep,
 }
@@ -36,38 +41,6 @@ pub struct Coordinator<'a> {
     effects: Effects,
 }
 
-/// What one group's rules may read and do.
-pub(crate) struct Step<'a> {
-    pub cx: Context<'a>,
-    pub effects: &'a mut Effects,
-    stored: &'a Stored,
-    unapplied: &'a mut Unapplied,
-}
-
-impl Step<'_> {
-    pub fn reply(&mut self, waiter: Waiter, reply: Reply) {
-        self.effects.replies.push((waiter, reply));
-    }
-
-    pub fn refuse(&mut self, waiter: Waiter, error: Error) {
-        self.reply(waiter, Reply::Refused(error));
-    }
-
-    pub fn store(&mut self, group: &Arc<str>, value: Bytes) {
-        self.unapplied.write_group(group, Some(value));
-    }
-
-    /// The group as the next coordinator will find it, once all that is written has committed.
-    pub fn last_stored(&self, group: &str) -> Option<GroupValue> {
-        last_record(self.stored, self.unapplied, group)
-            .map(|value| GroupValue::decode(value).expect("it was encoded here, or checked when applied"))
-    }
-}
-
-fn last_record<'a>(stored: &'a Stored, unapplied: &'a Unapplied, group: &str) -> Option<&'a Bytes> {
-    unapplied.group(group).unwrap_or_else(|| stored.group(group))
-}
-
 impl<'a> Coordinator<'a> {
     pub(crate) fn new(stored: &'a Stored, working: &'a mut Working, cx: Context<'a>) -> Self {
         Self { stored, working, cx, effects: Effects::default() }
@@ -78,7 +51,7 @@ impl<'a> Coordinator<'a> {
         self.effects
     }
 
-    /// Joins a classic group. The reply may come from a later step.
+    /// Joins with the classic protocol. The reply may come from a later step.
     pub fn join(&mut self, group: &str, join: Join<'_>, waiter: Waiter) {
         self.park(group, waiter, |group, step| group.join(join, waiter, step));
     }
@@ -88,10 +61,22 @@ impl<'a> Coordinator<'a> {
         self.park(group, waiter, |group, step| group.sync(sync, waiter, step));
     }
 
-    /// Keeps a member's session alive, and tells it when to join again.
+    /// Keeps a classic member's session alive, and tells it when to join again.
     pub fn heartbeat(&mut self, group: &str, who: Identity<'_>) -> Result<(), Error> {
         check_group_id(group)?;
         self.with_group(group, |group, step| group.heartbeat(who, step))
+    }
+
+    /// Joins, stays in or leaves a consumer group. An answer that only confirms the member's epoch may be
+    /// sent at once. Any other holds once all records so far are committed.
+    pub fn consumer_heartbeat(&mut self, group: &str, beat: &Heartbeat<'_>) -> Result<Standing, Error> {
+        beat.check(group)?;
+        let is_offered =
+            |name| Assignor::from_name(name).is_some_and(|it| self.cx.config.assignors.contains(&it));
+        if !beat.assignor.is_none_or(is_offered) {
+            return Err(Error::UnsupportedAssignor);
+        }
+        self.with_group(group, |group, step| group.consumer_heartbeat(beat, step))
     }
 
     /// Removes members, with an outcome for each.
@@ -111,39 +96,61 @@ impl<'a> Coordinator<'a> {
         }
     }
 
-    /// Runs a rule on a group, which is first built from its last record if need be. An unknown
-    /// group is an empty one, and an empty one is not kept.
+    /// Runs a rule on a group, which is first built from its records if need be. An unknown group is an
+    /// empty one, and an empty one is not kept.
     pub(crate) fn with_group<T>(&mut self, id: &str, rule: impl FnOnce(&mut Group, &mut Step<'_>) -> T) -> T {
         let Working { groups, deadlines, unapplied, .. } = &mut *self.working;
-        let mut step = Step { cx: self.cx, effects: &mut self.effects, stored: self.stored, unapplied };
+        let log = Log { stored: self.stored, unapplied };
+        let mut step = Step { cx: self.cx, effects: &mut self.effects, log };
         let group = match groups.get_mut(id) {
             Some(group) => group,
             None => {
-                let id = Arc::<str>::from(id);
-                let value = step.last_stored(&id).unwrap_or_default();
-                groups.entry(id.clone()).or_insert(Group::resume(id, value, self.cx.now.instant))
+                let group = Group::resume(id.into(), &mut step);
+                groups.entry(group.id().clone()).or_insert(group)
             }
         };
+        let was_empty = group.is_empty();
         let outcome = rule(group, &mut step);
+        group.downgrade_if_due(&mut step);
+        let is_empty = group.is_empty();
         match group.next_deadline() {
             Some(at) => deadlines.set(group.id(), at),
             None => {
-                assert!(group.is_idle(), "a group with members always waits for something");
+                assert!(is_empty, "a group with members always waits for something");
                 deadlines.clear(id);
                 groups.remove(id);
             }
         }
+        if is_empty && !was_empty {
+            self.expire_within(id, Duration::ZERO);
+        }
         outcome
     }
 
-    pub(crate) fn last_record(&self, group: &str) -> Option<&Bytes> {
-        last_record(self.stored, &self.working.unapplied, group)
+    pub(crate) fn with_existing<T>(
+        &mut self,
+        id: &str,
+        rule: impl FnOnce(&mut Group, &mut Step<'_>) -> T,
+    ) -> Result<T, Error> {
+        if self.exists(id) { Ok(self.with_group(id, rule)) } else { Err(Error::GroupNotFound) }
     }
 
-    pub(crate) fn exists(&self, group: &str) -> bool {
+    pub(crate) fn log(&mut self) -> Log<'_> {
+        Log { stored: self.stored, unapplied: &mut self.working.unapplied }
+    }
+
+    pub(crate) fn exists(&mut self, group: &str) -> bool {
         self.working.groups.contains_key(group)
-            || self.stored.has_offsets(group)
-            || self.last_record(group).is_some()
+            || self.stored.offsets.has_group(group)
+            || self.log().has_parts(group)
+    }
+
+    pub(crate) fn is_occupied(&self, group: &str) -> bool {
+        match self.working.groups.get(group) {
+            Some(group) => !group.is_empty(),
+            // A group that has left the working state with a record on its way has become empty.
+            None => self.stored.is_occupied(group) && self.working.unapplied.parts(group).next().is_none(),
+        }
     }
 }
 

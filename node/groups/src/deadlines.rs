@@ -20,6 +20,21 @@ impl Deadlines {
         self.by_time.insert((at, key.clone()));
     }
 
+    /// Sets the deadline, unless the key has an earlier one.
+    pub fn lower(&mut self, key: &Arc<str>, at: Instant) {
+        if self.get(key).is_none_or(|planned| at < planned) {
+            self.set(key, at);
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Instant> {
+        self.by_key.get(key).copied()
+    }
+
+    pub fn contains(&self, key: &str) -> bool {
+        self.by_key.contains_key(key)
+    }
+
     /// Returns whether the key had a deadline.
     pub fn clear(&mut self, key: &str) -> bool {
         self.by_key.remove_entry(key).is_some_and(|(key, at)| self.by_time.remove(&(at, key)))

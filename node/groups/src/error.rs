@@ -37,4 +37,21 @@ pub enum Error {
     TooManyOffsets,
     #[error("the group is subscribed to the topic")]
     SubscribedToTopic,
+    #[error("{0}")]
+    InvalidHeartbeat(&'static str),
+    #[error("the broker does not offer this assignor")]
+    UnsupportedAssignor,
+    #[error("the subscription is not a valid regular expression, or is too large")]
+    InvalidRegex,
+    #[error("the member's epoch is not its current one; it must give up its partitions and join again")]
+    FencedEpoch,
+    #[error("the member's epoch is not its current one")]
+    StaleEpoch,
+    #[error("another member still uses this instance id")]
+    UnreleasedInstance,
+    /// The group is not of the kind that the request is for, and cannot become one.
+    #[error("{0}")]
+    OtherKind(&'static str),
+    #[error("a member of a consumer group must commit with version 9 or later")]
+    CommitTooOld,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 
@@ -9,7 +10,20 @@ use crate::classic::Identity;
 use crate::codec::MAX_STRING_BYTES;
 use crate::coordinator::{Coordinator, check_group_id};
 use crate::error::Error;
-use crate::record::{Key, MAX_WRITE_BYTES, OffsetValue, offset_record_bytes};
+use crate::expiry::millis;
+use crate::group::Group;
+use crate::record::{MAX_WRITE_BYTES, OffsetValue, offset_record_bytes};
+
+/// Who commits, and how.
+#[derive(Clone, Copy, Debug)]
+pub struct Committer<'a> {
+    /// In a consumer group, the generation is the member's epoch.
+    pub who: Identity<'a>,
+    /// Whether the client understands [`Error::StaleEpoch`].
+    pub knows_epochs: bool,
+    /// How long to keep these offsets, in place of the broker's setting.
+    pub retention: Option<Duration>,
+}
 
 /// An offset to commit.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +43,7 @@ pub struct Committed {
     pub offset: Offset,
     pub leader_epoch: LeaderEpoch,
     pub metadata: String,
+    pub committed_at_ms: i64,
 }
 
 /// A group's offsets in one topic.
@@ -43,11 +58,11 @@ impl Coordinator<'_> {
     pub fn commit(
         &mut self,
         group: &str,
-        who: Identity<'_>,
+        by: Committer<'_>,
         commits: &[Commit<'_>],
     ) -> Vec<Result<(), Error>> {
         let bytes: usize = commits.iter().map(|it| offset_record_bytes(group, it.topic, it.metadata)).sum();
-        let mut admitted = self.admit_commit(group, who);
+        let mut admitted = self.admit_commit(group, by, commits);
         if bytes > MAX_WRITE_BYTES {
             admitted = admitted.and(Err(Error::TooManyOffsets));
         }
@@ -57,7 +72,7 @@ impl Coordinator<'_> {
             let Commit { topic, topic_id, partition, offset, leader_epoch, metadata } = *commit;
             // Neighbours are mostly of one topic.
             found.take_if(|(name, _)| *name != topic);
-            let (_, info) = *found.get_or_insert_with(|| (topic, self.cx.topics.find(topic)));
+            let (_, info) = *found.get_or_insert_with(|| (topic, self.cx.catalog.find(topic)));
             if topic_id.is_some() && topic_id != info.map(|info| info.id) {
                 return Err(Error::UnknownTopicId);
             }
@@ -68,28 +83,45 @@ impl Coordinator<'_> {
             {
                 return Err(Error::MetadataTooLarge);
             }
-            let committed_at_ms = self.cx.now.unix_ms;
-            let value = OffsetValue { offset, leader_epoch, metadata, committed_at_ms, serial: info.serial };
-            self.working.unapplied.write_offset(Key::Offset { group, topic, partition }, &value, info.id);
+            let (committed_at_ms, serial) = (self.cx.now.unix_ms, info.serial);
+            let expires_at_ms = by.retention.map(|it| committed_at_ms.saturating_add(millis(it)));
+            let value =
+                OffsetValue { offset, leader_epoch, metadata, committed_at_ms, serial, expires_at_ms };
+            self.working.unapplied.write_offset(group, topic, partition, &value, info.id);
             Ok(())
         });
-        outcomes.collect()
+        let outcomes: Vec<_> = outcomes.collect();
+        if by.who.generation < 0 && outcomes.contains(&Ok(())) {
+            self.expire_within(group, by.retention.unwrap_or(self.cx.config.offsets_retention));
+        }
+        outcomes
     }
 
-    fn admit_commit(&mut self, group: &str, who: Identity<'_>) -> Result<(), Error> {
+    fn admit_commit(&mut self, group: &str, by: Committer<'_>, commits: &[Commit<'_>]) -> Result<(), Error> {
         // Unlike membership, offsets may be kept under the empty id: old clients default to it.
         if !group.is_empty() {
             check_group_id(group)?;
         }
-        if who.generation >= 0 && !self.exists(group) {
-            return Err(Error::GroupNotFound);
+        if by.who.generation < 0 && !self.is_occupied(group) {
+            return if self.is_fenced(group) { Err(Error::UnknownMember) } else { Ok(()) };
         }
-        self.with_group(group, |group, step| group.admit_commit(who, step))
+        self.with_existing(group, |group, step| match group {
+            Group::Classic(group) => group.admit_commit(by.who, step),
+            Group::Consumer(group) => group.admit_commit(by, commits, step),
+        })?
+    }
+
+    /// Whether a member with this epoch may read the group's offsets. Only consumer groups mind.
+    pub fn admit_fetch(&mut self, group: &str, member_id: &str, epoch: i32) -> Result<(), Error> {
+        self.with_group(group, |group, _| match group {
+            Group::Classic(_) => Ok(()),
+            Group::Consumer(group) => group.admit_fetch(member_id, epoch),
+        })
     }
 
     /// The applied offsets of the given partitions, in the order given.
     pub fn offsets(&self, group: &str, topic: &str, partitions: &[i32]) -> TopicOffsets {
-        let committed = |partition| self.visible(self.stored.offset(group, topic, partition)?);
+        let committed = |partition| self.visible(self.stored.offsets.get(group, topic, partition)?);
         TopicOffsets {
             topic: topic.into(),
             partitions: partitions.iter().map(|&it| (it, committed(it))).collect(),
@@ -99,7 +131,7 @@ impl Coordinator<'_> {
     /// All of a group's applied offsets, sorted by topic and partition.
     pub fn all_offsets(&self, group: &str) -> Vec<TopicOffsets> {
         let mut topics: Vec<TopicOffsets> = Vec::new();
-        for stored in self.stored.offsets_of(group) {
+        for stored in self.stored.offsets.of_group(group) {
             let Some(committed) = self.visible(stored.value) else { continue };
             let entry = (stored.partition, Some(committed));
             match topics.last_mut() {
@@ -112,11 +144,12 @@ impl Coordinator<'_> {
     }
 
     fn visible(&self, value: OffsetValue<'_>) -> Option<Committed> {
-        let OffsetValue { offset, leader_epoch, metadata, serial, .. } = value;
-        (!self.cx.topics.is_deleted(serial)).then(|| Committed {
+        let OffsetValue { offset, leader_epoch, metadata, serial, committed_at_ms, .. } = value;
+        (!self.cx.catalog.is_deleted(serial)).then(|| Committed {
             offset,
             leader_epoch,
             metadata: metadata.into(),
+            committed_at_ms,
         })
     }
 
@@ -127,21 +160,24 @@ impl Coordinator<'_> {
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), Error>>, Error> {
         check_group_id(group)?;
-        let on_their_way = self.unapplied_offsets(group);
+        let on_their_way = self.working.unapplied.commits_of(group);
         if !self.exists(group) && on_their_way.is_empty() {
             return Err(Error::GroupNotFound);
         }
-        let subscribed = self.with_group(group, |group, _| group.topics_in_use())?;
+        let subscribed = self.with_group(group, |group, _| match group {
+            Group::Classic(group) => group.topics_in_use(),
+            Group::Consumer(group) => Ok(Some(group.topics_in_use())),
+        })?;
 
         let mut doomed = BTreeSet::new();
         let outcomes = partitions.iter().map(|&(topic, partition)| {
-            if !self.cx.topics.find(topic).is_some_and(|info| info.has_partition(partition)) {
+            if !self.cx.catalog.find(topic).is_some_and(|info| info.has_partition(partition)) {
                 return Err(Error::UnknownPartition);
             }
             if subscribed.as_ref().is_none_or(|topics| topics.contains(topic)) {
                 return Err(Error::SubscribedToTopic);
             }
-            if self.stored.offset(group, topic, partition).is_some()
+            if self.stored.offsets.get(group, topic, partition).is_some()
                 || on_their_way.contains(&(topic.into(), partition))
             {
                 doomed.insert((topic, partition));
@@ -158,14 +194,5 @@ impl Coordinator<'_> {
             self.working.unapplied.delete_offset(group, topic, partition);
         }
         Ok(outcomes)
-    }
-
-    /// The partitions for which the group has a commit on its way.
-    pub(crate) fn unapplied_offsets(&self, group: &str) -> BTreeSet<(Arc<str>, i32)> {
-        let offsets = self.working.unapplied.offsets().into_iter();
-        offsets
-            .filter(|&((of, ..), is_commit)| is_commit && of == group)
-            .map(|((_, topic, partition), _)| (topic.into(), partition))
-            .collect()
     }
 }

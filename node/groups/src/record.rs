@@ -1,7 +1,7 @@
 //! The records of `__consumer_offsets`, in Kafka's format.
 //!
-//! Values are of version 4, the first with tagged fields. What Loglane adds travels in a tagged field
-//! of its own, which Kafka's tools skip.
+//! What Loglane adds travels in a tagged field or under a type of key of its own, both of which Kafka's
+//! tools skip. Offsets and classic groups have values of version 4, the first with tagged fields.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,69 +11,157 @@ use bytes::{BufMut, Bytes, BytesMut};
 use loglane_records::{LeaderEpoch, Offset, TopicId, TopicSerial};
 
 use crate::codec::{
-    Malformed, Reader, put_compact, put_compact_nullable, put_string, put_tagged_field, put_varint,
+    Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_string, put_tagged_field,
+    put_varint,
 };
+use crate::history::{Rebalance, Story};
+use crate::{consumer, steering};
 
 /// The most that one request may write. Its records commit together, so they must fit one Raft entry.
 pub const MAX_WRITE_BYTES: usize = 32 << 20;
 
 const SCRATCH_BYTES: usize = 4096;
-const OFFSET_KEY: i16 = 1;
-const GROUP_KEY: i16 = 2;
 const VALUE_VERSION: i16 = 4;
 const TOPIC_ID_TAG: usize = 0;
 /// Far above the tags that Kafka hands out, which count up from 0.
-const LOGLANE_TAG: usize = 0x4c4c;
+pub(crate) const LOGLANE_TAG: usize = 0x4c4c;
 
-/// One record to append. Without a value it is a tombstone.
+/// The types of keys. Kafka's count up from 0.
+mod key_type {
+    pub const OFFSET: i16 = 1;
+    pub const CLASSIC: i16 = 2;
+    pub const EPOCH: i16 = 3;
+    pub const MEMBER: i16 = 5;
+    pub const TARGET_EPOCH: i16 = 6;
+    pub const TARGET: i16 = 7;
+    pub const CURRENT: i16 = 8;
+    pub const TOPICS: i16 = 0x4c00;
+    pub const HISTORY: i16 = 0x4c01;
+    pub const FENCE: i16 = 0x4c02;
+    pub const BLOCK: i16 = 0x4c03;
+}
+
+/// One record to append, or one row of a checkpoint. Without a value it is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub key: Bytes,
     pub value: Option<Bytes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Key<'a> {
-    Offset { group: &'a str, topic: &'a str, partition: i32 },
-    Group(&'a str),
+    Offset {
+        group: &'a str,
+        topic: &'a str,
+        partition: i32,
+    },
+    /// The offsets of neighbouring partitions. Only in checkpoints.
+    Block {
+        group: &'a str,
+        topic: &'a str,
+        block: i32,
+    },
+    Part(&'a str, Part),
+}
+
+/// One of a group's records, other than an offset.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Part {
+    /// All of a classic group.
+    Classic,
+    /// Its presence makes the group a consumer group.
+    Epoch,
+    TargetEpoch,
+    Topics,
+    Fence,
+    History(u8),
+    Member(Arc<str>),
+    Target(Arc<str>),
+    Current(Arc<str>),
 }
 
 impl<'a> Key<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut key = Reader(bytes);
-        match key.i16()? {
-            OFFSET_KEY => {
-                Ok(Self::Offset { group: key.string()?, topic: key.string()?, partition: key.i32()? })
+        let (key_type, group) = (key.i16()?, key.string()?);
+        let part = match key_type {
+            key_type::OFFSET => {
+                return Ok(Self::Offset { group, topic: key.string()?, partition: key.i32()? });
             }
-            GROUP_KEY => Ok(Self::Group(key.string()?)),
-            _ => Err(Malformed),
-        }
+            key_type::BLOCK => return Ok(Self::Block { group, topic: key.string()?, block: key.i32()? }),
+            key_type::CLASSIC => Part::Classic,
+            key_type::EPOCH => Part::Epoch,
+            key_type::TARGET_EPOCH => Part::TargetEpoch,
+            key_type::TOPICS => Part::Topics,
+            key_type::FENCE => Part::Fence,
+            key_type::HISTORY => Part::History(key.u8()?),
+            key_type::MEMBER => Part::Member(key.string()?.into()),
+            key_type::TARGET => Part::Target(key.string()?.into()),
+            key_type::CURRENT => Part::Current(key.string()?.into()),
+            _ => return Err(Malformed),
+        };
+        Ok(Self::Part(group, part))
     }
 
     /// Encodes at the start of `scratch`, whose allocation many records share.
-    pub fn encode(self, scratch: &mut BytesMut) -> Bytes {
+    pub fn encode(&self, scratch: &mut BytesMut) -> Bytes {
         if scratch.capacity() < SCRATCH_BYTES / 16 {
             scratch.reserve(SCRATCH_BYTES);
         }
+        let (key_type, group) = match self {
+            Self::Offset { group, .. } => (key_type::OFFSET, group),
+            Self::Block { group, .. } => (key_type::BLOCK, group),
+            Self::Part(group, part) => (part.key_type(), group),
+        };
+        scratch.put_i16(key_type);
+        put_string(scratch, group);
         match self {
-            Self::Offset { group, topic, partition } => {
-                scratch.put_i16(OFFSET_KEY);
-                put_string(scratch, group);
+            Self::Offset { topic, partition: index, .. } | Self::Block { topic, block: index, .. } => {
                 put_string(scratch, topic);
-                scratch.put_i32(partition);
+                scratch.put_i32(*index);
             }
-            Self::Group(group) => {
-                scratch.put_i16(GROUP_KEY);
-                put_string(scratch, group);
-            }
+            Self::Part(_, Part::Member(id) | Part::Target(id) | Part::Current(id)) => put_string(scratch, id),
+            Self::Part(_, Part::History(slot)) => scratch.put_u8(*slot),
+            Self::Part(..) => {}
         }
         scratch.split().freeze()
     }
 }
 
+impl Part {
+    fn key_type(&self) -> i16 {
+        match self {
+            Self::Classic => key_type::CLASSIC,
+            Self::Epoch => key_type::EPOCH,
+            Self::TargetEpoch => key_type::TARGET_EPOCH,
+            Self::Topics => key_type::TOPICS,
+            Self::Fence => key_type::FENCE,
+            Self::History(_) => key_type::HISTORY,
+            Self::Member(_) => key_type::MEMBER,
+            Self::Target(_) => key_type::TARGET,
+            Self::Current(_) => key_type::CURRENT,
+        }
+    }
+
+    /// Whether a leader will be able to read the value.
+    pub fn check(&self, value: &Bytes) -> Result<(), Malformed> {
+        match self {
+            Self::Classic => GroupValue::decode(value).map(drop),
+            Self::Epoch => consumer::record::EpochValue::decode(value).map(drop),
+            Self::TargetEpoch => consumer::record::decode_target_epoch(value).map(drop),
+            Self::Topics => consumer::record::decode_topics(value).map(drop),
+            Self::Fence => steering::decode_fence(value).map(drop),
+            Self::History(_) => Rebalance::decode(value).map(drop),
+            Self::Member(_) => consumer::record::Details::decode(value).map(drop),
+            Self::Target(_) => consumer::record::decode_target(value).map(drop),
+            Self::Current(_) => consumer::record::Current::decode(value).map(drop),
+        }
+    }
+}
+
 /// No less than the size of an offset's record in a batch.
 pub(crate) fn offset_record_bytes(group: &str, topic: &str, metadata: &str) -> usize {
-    96 + group.len() + topic.len() + metadata.len()
+    104 + group.len() + topic.len() + metadata.len()
 }
 
 /// Kafka's `OffsetCommitValue`.
@@ -85,32 +173,33 @@ pub(crate) struct OffsetValue<'a> {
     pub committed_at_ms: i64,
     /// Tells the topic from an earlier or later one of the same name.
     pub serial: TopicSerial,
+    /// Set by an old client that chose its own retention.
+    pub expires_at_ms: Option<i64>,
 }
 
 impl<'a> OffsetValue<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut value = open_value(bytes)?;
-        Ok(Self {
-            offset: Offset(value.i64()?),
-            leader_epoch: LeaderEpoch(value.i32()?),
-            metadata: value.compact_string()?,
-            committed_at_ms: value.i64()?,
-            serial: TopicSerial(value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?.u32()?),
-        })
+        let mut value = open_value(bytes, VALUE_VERSION)?;
+        let (offset, leader_epoch) = (Offset(value.i64()?), LeaderEpoch(value.i32()?));
+        let (metadata, committed_at_ms) = (value.compact_string()?, value.i64()?);
+        let mut field = value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?;
+        let (serial, expires_at_ms) = (TopicSerial(field.u32()?), field.i64().ok());
+        Ok(Self { offset, leader_epoch, metadata, committed_at_ms, serial, expires_at_ms })
     }
 
-    /// The topic's id is for those who read the log with Kafka's tools. Checkpoints leave it out.
-    pub fn encode(&self, topic_id: Option<TopicId>, scratch: &mut BytesMut) -> Bytes {
+    /// The topic's id is for those who read the log with Kafka's tools.
+    pub fn encode(&self, topic_id: TopicId, scratch: &mut BytesMut) -> Bytes {
         scratch.put_i16(VALUE_VERSION);
         scratch.put_i64(self.offset.0);
         scratch.put_i32(self.leader_epoch.0);
         put_compact(scratch, self.metadata.as_bytes());
         scratch.put_i64(self.committed_at_ms);
-        put_varint(scratch, 1 + usize::from(topic_id.is_some()));
-        if let Some(id) = topic_id {
-            put_tagged_field(scratch, TOPIC_ID_TAG, id.0.as_bytes());
-        }
-        put_tagged_field(scratch, LOGLANE_TAG, &self.serial.0.to_be_bytes());
+        put_varint(scratch, 2);
+        put_tagged_field(scratch, TOPIC_ID_TAG, topic_id.0.as_bytes());
+        put_varint(scratch, LOGLANE_TAG);
+        put_varint(scratch, if self.expires_at_ms.is_some() { 12 } else { 4 });
+        scratch.put_u32(self.serial.0);
+        self.expires_at_ms.into_iter().for_each(|at| scratch.put_i64(at));
         scratch.split().freeze()
     }
 }
@@ -124,8 +213,11 @@ pub(crate) struct GroupValue {
     pub leader: Option<Arc<str>>,
     pub stored_at_ms: i64,
     pub members: Vec<MemberValue>,
-    /// The subscribed topics and their partition counts when the generation began.
+    /// The subscribed topics and their partition counts when the generation began. An empty group keeps
+    /// the last, to tell which partitions were added in its absence.
     pub assigned_topics: BTreeMap<TopicSerial, u32>,
+    /// The rebalance that a consumer group was in when it became this one.
+    pub unfinished: Option<Story>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,32 +235,28 @@ pub(crate) struct MemberValue {
 impl GroupValue {
     /// Reads only the protocol type, which comes first.
     pub fn protocol_type(bytes: &[u8]) -> Result<&str, Malformed> {
-        open_value(bytes)?.compact_string()
+        open_value(bytes, VALUE_VERSION)?.compact_string()
     }
 
     pub fn decode(bytes: &Bytes) -> Result<Self, Malformed> {
-        let mut value = open_value(bytes)?;
-        Ok(Self {
+        let mut value = open_value(bytes, VALUE_VERSION)?;
+        let mut group = Self {
             protocol_type: value.compact_string()?.into(),
             generation: value.i32()?,
             protocol: value.compact_nullable_string()?.map(Arc::from),
             leader: value.compact_nullable_string()?.map(Arc::from),
             stored_at_ms: value.i64()?,
-            members: (0..value.compact_len()?)
-                .map(|_| MemberValue::decode(&mut value, bytes))
-                .collect::<Result<_, _>>()?,
-            assigned_topics: {
-                let mut field = value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?;
-                (0..field.compact_len()?)
-                    .map(|_| Ok((TopicSerial(field.u32()?), field.u32()?)))
-                    .collect::<Result<_, _>>()?
-            },
-        })
+            members: value.compact_array(|it| MemberValue::decode(it, bytes))?,
+            ..Self::default()
+        };
+        let mut field = value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?;
+        group.assigned_topics = field.compact_array(|it| Ok((TopicSerial(it.u32()?), it.u32()?)))?;
+        group.unfinished = (!field.0.is_empty()).then(|| Story::decode(&mut field)).transpose()?;
+        Ok(group)
     }
 
     pub fn encode(&self) -> Bytes {
-        let mut out = BytesMut::new();
-        out.put_i16(VALUE_VERSION);
+        let mut out = new_value(VALUE_VERSION);
         put_compact(&mut out, self.protocol_type.as_bytes());
         out.put_i32(self.generation);
         put_compact_nullable(&mut out, self.protocol.as_deref());
@@ -184,6 +272,9 @@ impl GroupValue {
             field.put_u32(serial.0);
             field.put_u32(partitions);
         }
+        if let Some(story) = &self.unfinished {
+            story.encode(&mut field);
+        }
         put_varint(&mut out, 1);
         put_tagged_field(&mut out, LOGLANE_TAG, &field);
         out.freeze()
@@ -192,14 +283,13 @@ impl GroupValue {
 
 impl MemberValue {
     fn decode(value: &mut Reader<'_>, whole: &Bytes) -> Result<Self, Malformed> {
-        let duration = |ms: u32| Duration::from_millis(ms.into());
         let member = Self {
             id: value.compact_string()?.into(),
             instance_id: value.compact_nullable_string()?.map(Arc::from),
             client_id: value.compact_string()?.into(),
             client_host: value.compact_string()?.into(),
-            rebalance_timeout: duration(value.u32()?),
-            session_timeout: duration(value.u32()?),
+            rebalance_timeout: value.millis()?,
+            session_timeout: value.millis()?,
             subscription: whole.slice_ref(value.compact_bytes()?),
             assignment: whole.slice_ref(value.compact_bytes()?),
         };
@@ -212,18 +302,22 @@ impl MemberValue {
         put_compact_nullable(out, self.instance_id.as_deref());
         put_compact(out, self.client_id.as_bytes());
         put_compact(out, self.client_host.as_bytes());
-        for timeout in [self.rebalance_timeout, self.session_timeout] {
-            out.put_i32(i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX));
-        }
+        put_millis(out, self.rebalance_timeout);
+        put_millis(out, self.session_timeout);
         put_compact(out, &self.subscription);
         put_compact(out, &self.assignment);
         put_varint(out, 0);
     }
 }
 
-fn open_value(bytes: &[u8]) -> Result<Reader<'_>, Malformed> {
+/// Every value starts with its version.
+pub(crate) fn new_value(version: i16) -> BytesMut {
+    BytesMut::from(&version.to_be_bytes()[..])
+}
+
+pub(crate) fn open_value(bytes: &[u8], version: i16) -> Result<Reader<'_>, Malformed> {
     let mut value = Reader(bytes);
-    if value.i16()? == VALUE_VERSION { Ok(value) } else { Err(Malformed) }
+    if value.i16()? == version { Ok(value) } else { Err(Malformed) }
 }
 
 #[cfg(test)]
@@ -244,8 +338,9 @@ mod tests {
             metadata: "m",
             committed_at_ms: 9,
             serial: TopicSerial(7),
+            expires_at_ms: None,
         };
-        let bytes = value.encode(Some(TopicId(uuid::Uuid::from_bytes([1; 16]))), &mut scratch);
+        let bytes = value.encode(TopicId(uuid::Uuid::from_bytes([1; 16])), &mut scratch);
         let fields = b"\0\x04\0\0\0\0\0\0\0\x05\0\0\0\x02\x02m\0\0\0\0\0\0\0\x09";
         assert_eq!(bytes, [&fields[..], b"\x02\0\x10", &[1; 16], b"\xcc\x98\x01\x04\0\0\0\x07"].concat());
         assert_eq!(OffsetValue::decode(&bytes), Ok(value));
@@ -270,6 +365,7 @@ mod tests {
                 assignment: Bytes::new(),
             }],
             assigned_topics: [(TopicSerial(3), 12)].into(),
+            unfinished: None,
         };
         let bytes = value.encode();
         assert_eq!(GroupValue::decode(&bytes), Ok(value));

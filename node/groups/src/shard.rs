@@ -23,7 +23,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Applies a committed record, or one from a checkpoint.
+    /// Applies a committed record, or a row of a checkpoint.
     pub fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         if let Some(working) = &mut self.working {
             working.unapplied.applied(key);
@@ -47,17 +47,19 @@ impl Shard {
     /// When [`Coordinator::tick`] next has something to do, unless topics change before that.
     pub fn next_deadline(&self, cx: Context<'_>) -> Option<Instant> {
         match &self.working {
-            Some(working) if !working.upkeep.is_due(cx.topics) => working.deadlines.earliest(),
+            Some(working) if !working.upkeep.is_due(cx.catalog) => {
+                working.deadlines.earliest().into_iter().chain(working.expiries.earliest()).min()
+            }
             _ => Some(cx.now.instant),
         }
     }
 
-    /// The fewest records that rebuild the applied state.
-    pub fn records(&self) -> impl Iterator<Item = Record> {
-        self.stored.records()
+    /// The rows that rebuild the applied state.
+    pub fn rows(&self) -> impl Iterator<Item = Record> {
+        self.stored.rows()
     }
 
-    /// The changes to [`records`](Self::records) since the last call, one for each key.
+    /// The changes to [`rows`](Self::rows) since the last call, one for each key.
     pub fn take_changes(&mut self) -> Vec<Record> {
         self.stored.take_changes()
     }

@@ -2,67 +2,99 @@
 
 use std::sync::Arc;
 
-use crate::context::Topics;
+use crate::context::Catalog;
 use crate::coordinator::Coordinator;
 use crate::record::offset_record_bytes;
-use crate::stored::{Place, StoredOffset};
+use crate::table::{Place, StoredOffset};
 
 const GROUPS_PER_TICK: usize = 64;
+const OFFSETS_PER_TICK: usize = 50_000;
+/// A tick turns to no further group once it has written this much.
+const WRITE_BYTES_PER_TICK: usize = 256 << 10;
 /// Counted as if every offset looked at were written.
 const OFFSET_BYTES_PER_TICK: usize = 256 << 10;
 
 /// The walks that are under way.
 pub(crate) struct Upkeep {
-    /// The last stored group whose sessions were started. No group's id is empty.
-    adopted_through: Option<Arc<str>>,
+    census: Option<Census>,
     /// The version of the topics that was last checked for deletions.
     topics_version: Option<u64>,
     /// How far the search for offsets of deleted topics has come.
     purge_from: Option<Place>,
 }
 
+/// How far a new leader's one walk over its groups has come.
+enum Census {
+    /// The groups with members, after this one. Only a group without members can have the empty id.
+    Occupied(Arc<str>),
+    /// All groups with records besides offsets, after this one.
+    Recorded(Arc<str>),
+    /// The groups with offsets, from this place on.
+    Offsets(Place),
+}
+
 impl Default for Upkeep {
     fn default() -> Self {
-        Self { adopted_through: Some(Arc::default()), topics_version: None, purge_from: None }
+        Self { census: Some(Census::Occupied(Arc::default())), topics_version: None, purge_from: None }
     }
 }
 
 impl Upkeep {
-    pub fn is_due(&self, topics: &dyn Topics) -> bool {
-        self.adopted_through.is_some()
-            || self.purge_from.is_some()
-            || self.topics_version != Some(topics.version())
+    pub fn is_due(&self, topics: &dyn Catalog) -> bool {
+        self.census.is_some() || self.purge_from.is_some() || self.topics_version != Some(topics.version())
     }
 }
 
 impl Coordinator<'_> {
     /// Acts on deadlines that have passed. Call it at [`Shard::next_deadline`](crate::Shard::next_deadline).
     pub fn tick(&mut self) {
+        let (now, mut offsets) = (self.cx.now.instant, 0);
         for _ in 0..GROUPS_PER_TICK {
-            let Some(group) = self.working.deadlines.pop_due(self.cx.now.instant) else { break };
-            self.with_group(&group, |group, step| group.expire(step));
+            if self.working.unapplied.fresh_bytes() >= WRITE_BYTES_PER_TICK || offsets >= OFFSETS_PER_TICK {
+                return;
+            } else if let Some(group) = self.working.deadlines.pop_due(now) {
+                self.with_group(&group, |group, step| group.expire(step));
+            } else if let Some(group) = self.working.expiries.pop_due(now) {
+                offsets += self.expire_offsets(&group);
+            } else if let Some(census) = self.working.upkeep.census.take() {
+                self.working.upkeep.census = self.count_next(census);
+            } else {
+                break;
+            }
         }
-        self.adopt_groups();
         self.purge_deleted_topics();
     }
 
-    /// A group whose members all died with the last coordinator sends no request that would start
-    /// their sessions here, and would keep them for ever.
-    fn adopt_groups(&mut self) {
-        for _ in 0..GROUPS_PER_TICK {
-            let cursor = &mut self.working.upkeep.adopted_through;
-            *cursor = cursor.as_ref().and_then(|last| self.stored.occupied_after(last)).cloned();
-            let Some(group) = cursor.clone() else { break };
-            self.with_group(&group, |_, _| ());
-        }
+    /// Starts the sessions of one group, or its expiry. A group whose members all died with the last
+    /// coordinator sends no request that would.
+    fn count_next(&mut self, census: Census) -> Option<Census> {
+        let stored = self.stored;
+        let (group, next) = match census {
+            Census::Occupied(last) => {
+                let Some(group) = stored.occupied_after(&last) else {
+                    return Some(Census::Recorded(Arc::default()));
+                };
+                self.with_group(group, |_, _| ());
+                return Some(Census::Occupied(group.clone()));
+            }
+            Census::Recorded(last) => match stored.recorded_after(&last) {
+                Some(group) => (group, Census::Recorded(group.clone())),
+                None => return Some(Census::Offsets(Place::FIRST)),
+            },
+            Census::Offsets(first) => {
+                stored.offsets.group_from(first).map(|(group, next)| (group, Census::Offsets(next)))?
+            }
+        };
+        self.working.expiries.set(group, self.cx.now.instant);
+        Some(next)
     }
 
     /// Reads ignore these offsets from the moment that the topic is deleted. This frees their room.
     fn purge_deleted_topics(&mut self) {
-        let (topics, upkeep) = (self.cx.topics, &mut self.working.upkeep);
+        let (topics, upkeep) = (self.cx.catalog, &mut self.working.upkeep);
         if upkeep.purge_from.is_none()
             && upkeep.topics_version.replace(topics.version()) != Some(topics.version())
-            && self.stored.serials().any(|serial| topics.is_deleted(serial))
+            && self.stored.offsets.serials().any(|serial| topics.is_deleted(serial))
         {
             upkeep.purge_from = Some(Place::FIRST);
         }
@@ -70,20 +102,22 @@ impl Coordinator<'_> {
 
         let on_their_way = self.working.unapplied.offsets();
         let (mut dead, mut bytes) = (Vec::new(), 0);
-        for (place, group, StoredOffset { topic, partition, value }) in self.stored.offsets_from(first) {
+        for (place, group, block) in self.stored.offsets.blocks_from(first) {
             if bytes >= OFFSET_BYTES_PER_TICK {
                 upkeep.purge_from = Some(place);
                 break;
             }
-            bytes += offset_record_bytes(group, topic, "");
-            if !topics.is_deleted(value.serial) {
-                continue;
-            }
-            if on_their_way.contains_key(&(group, &**topic, partition)) {
-                // That record may be for a new topic of the same name. Look again once it is applied.
-                upkeep.topics_version = None;
-            } else {
-                dead.push((group, topic, partition));
+            for StoredOffset { topic, partition, value } in block {
+                bytes += offset_record_bytes(group, topic, "");
+                if !topics.is_deleted(value.serial) {
+                    continue;
+                }
+                if on_their_way.contains(&(group, &**topic, partition)) {
+                    // That record may be for a new topic of the same name. Look again once it is applied.
+                    upkeep.topics_version = None;
+                } else {
+                    dead.push((group, topic, partition));
+                }
             }
         }
         for (group, topic, partition) in dead {

@@ -1,9 +1,14 @@
 //! What a listener can ask of groups.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use loglane_groups::classic::{Identity, Join, Leaver, Sync};
-use loglane_groups::{Commit, Coordinator, Deletion, Description, Listing, Reply, TopicOffsets, Waiter};
+use loglane_groups::consumer::{Heartbeat, Standing};
+use loglane_groups::{
+    Commit, Committer, Coordinator, Deletion, Description, Listing, Position, Rebalance, Reply, TopicOffsets,
+    View, Waiter,
+};
 use loglane_records::{LaneId, PartitionId};
 use loglane_state::OFFSETS_SERIAL;
 use loglane_state::metadata::Node;
@@ -22,6 +27,8 @@ pub struct OffsetQuery<'a> {
     pub group: &'a str,
     /// Partitions by topic, or `None` for all that have an offset.
     pub topics: Option<Vec<(&'a str, Vec<i32>)>>,
+    /// The id and epoch of the member that asks, if it says.
+    pub member: Option<(&'a str, i32)>,
 }
 
 impl Broker {
@@ -43,14 +50,28 @@ impl Broker {
         self.park_rule(group, |coordinator, waiter| coordinator.sync(group, sync, waiter)).await
     }
 
-    /// Writes nothing, so it waits neither for room in the lane nor for a commit. The lease keeps a
-    /// deposed coordinator from telling a member that it still owns its partitions.
+    /// Tells nothing that is stored, so it waits neither for room in the lane nor for a commit.
     pub async fn group_heartbeat(&self, group: &str, who: Identity<'_>) -> Result<(), Error> {
-        let seat = self.group_seat(group).await?;
-        if seat.lead().is_err() {
-            seat.lane.ready().await;
+        Ok(self.run_rule_at_once(group, |coordinator| coordinator.heartbeat(group, who)).await?.outcome?)
+    }
+
+    /// Joins, stays in or leaves a consumer group. Only an answer with news waits, for its commit.
+    pub async fn consumer_heartbeat(&self, group: &str, beat: Heartbeat<'_>) -> Result<Standing, Error> {
+        let rule = |coordinator: &mut Coordinator<'_>| coordinator.consumer_heartbeat(group, &beat);
+        let pending = match beat.has_details() {
+            true => self.run_rule(group, rule).await?,
+            false => self.run_rule_at_once(group, rule).await?,
+        };
+        match pending.outcome {
+            Ok(standing @ Standing { member_epoch: 1.., assignment: None, .. })
+                if standing.member_epoch == beat.member_epoch
+                    && !beat.has_details()
+                    && beat.owned.is_none() =>
+            {
+                Ok(standing)
+            }
+            _ => Ok(pending.committed().await??),
         }
-        Ok(self.step(&seat, &mut seat.lead()?, |coordinator| coordinator.heartbeat(group, who)).outcome?)
     }
 
     pub async fn leave_group(&self, group: &str, leavers: &[Leaver<'_>]) -> Result<Outcomes, Error> {
@@ -61,10 +82,10 @@ impl Broker {
     pub async fn commit_offsets(
         &self,
         group: &str,
-        who: Identity<'_>,
+        by: Committer<'_>,
         commits: &[Commit<'_>],
     ) -> Result<Pending<Outcomes>, Error> {
-        self.run_rule(group, |coordinator| coordinator.commit(group, who, commits)).await
+        self.run_rule(group, |coordinator| coordinator.commit(group, by, commits)).await
     }
 
     /// Reads behind a barrier: an old offset from a deposed coordinator would rewind a consumer.
@@ -79,7 +100,7 @@ impl Broker {
 
     async fn fetch_group_offsets(
         &self,
-        OffsetQuery { group, topics }: &OffsetQuery<'_>,
+        OffsetQuery { group, topics, member }: &OffsetQuery<'_>,
         barriers: &mut FxHashMap<LaneId, bool>,
     ) -> Result<Vec<TopicOffsets>, Error> {
         let seat = self.group_seat(group).await?;
@@ -91,13 +112,18 @@ impl Broker {
         if !confirmed {
             return Err(Error::NotCoordinator);
         }
-        let read = |coordinator: &mut Coordinator<'_>| match topics {
-            Some(topics) => {
-                topics.iter().map(|(name, wanted)| coordinator.offsets(group, name, wanted)).collect()
+        let read = |coordinator: &mut Coordinator<'_>| {
+            if let Some((id, epoch)) = *member {
+                coordinator.admit_fetch(group, id, epoch)?;
             }
-            None => coordinator.all_offsets(group),
+            Ok(match topics {
+                Some(topics) => {
+                    topics.iter().map(|(name, wanted)| coordinator.offsets(group, name, wanted)).collect()
+                }
+                None => coordinator.all_offsets(group),
+            })
         };
-        Ok(self.step(&seat, &mut seat.lead()?, read).outcome)
+        self.step(&seat, &mut seat.lead()?, read).outcome
     }
 
     pub async fn delete_offsets(&self, group: &str, partitions: &[(&str, i32)]) -> Result<Outcomes, Error> {
@@ -132,6 +158,29 @@ impl Broker {
         Ok(self.run_rule(group, |coordinator| coordinator.describe(group)).await?.outcome?)
     }
 
+    pub async fn view_group(&self, group: &str) -> Result<View, Error> {
+        Ok(self.run_rule(group, |coordinator| coordinator.view(group)).await?.outcome?)
+    }
+
+    /// The group's last rebalances, oldest first.
+    pub async fn group_history(&self, group: &str) -> Result<Vec<Rebalance>, Error> {
+        Ok(self.run_rule(group, |coordinator| coordinator.history(group)).await?.committed().await??)
+    }
+
+    /// Moves a group, running or not, to all of these offsets or to none. Returns the members that it fenced.
+    pub async fn seek_group(&self, group: &str, positions: &[Position<'_>]) -> Result<Vec<Arc<str>>, Error> {
+        Ok(self
+            .run_rule(group, |coordinator| coordinator.seek(group, positions))
+            .await?
+            .committed()
+            .await??)
+    }
+
+    /// Removes the member that has this member id or instance id.
+    pub async fn evict_member(&self, group: &str, member: &str) -> Result<(), Error> {
+        Ok(self.run_rule(group, |coordinator| coordinator.evict(group, member)).await?.committed().await??)
+    }
+
     /// Deletes a group without members, and its offsets.
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
         loop {
@@ -149,6 +198,20 @@ impl Broker {
     ) -> Result<Pending<T>, Error> {
         let seat = self.group_seat(group).await?;
         seat.lane.ready().await;
+        Ok(self.step(&seat, &mut seat.lead()?, rule))
+    }
+
+    /// Does not queue behind producers. The lease keeps a deposed coordinator from telling a member that it
+    /// still owns its partitions.
+    async fn run_rule_at_once<T>(
+        &self,
+        group: &str,
+        rule: impl FnOnce(&mut Coordinator<'_>) -> T,
+    ) -> Result<Pending<T>, Error> {
+        let seat = self.group_seat(group).await?;
+        if seat.lead().is_err() {
+            seat.lane.ready().await;
+        }
         Ok(self.step(&seat, &mut seat.lead()?, rule))
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use super::Pending;
 
-/// A row's key is this byte, the partition's index and a record's key. Its value is that record's,
+/// A row's key is this byte, the partition's index and the shard's key. Its value is the shard's,
 /// which starts with its version.
 const ROW_PREFIX: u8 = b'g';
 
@@ -57,7 +57,7 @@ impl Shards {
 
     pub fn rows(&self) -> Vec<Row> {
         let rows = self.by_index.iter().flat_map(|(&index, shard)| {
-            shard.records().filter_map(move |it| Some((row_key(index, &it.key), it.value?.into())))
+            shard.rows().filter_map(move |it| Some((row_key(index, &it.key), it.value?.into())))
         });
         rows.collect()
     }

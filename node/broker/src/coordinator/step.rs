@@ -1,11 +1,13 @@
 //! One step of the group rules: tell them the time and the topics, and carry out what they decide.
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use loglane_groups::{Config, Context, Coordinator, Now, Rebalance, TopicInfo, Topics};
+use loglane_groups::{Catalog, Config, Context, Coordinator, Now, Rebalance, Timing, TopicInfo};
 use loglane_lanes::Leader;
 use loglane_records::TopicSerial;
-use loglane_state::Metadata;
+use loglane_state::config::{GroupConfig, MigrationPolicy};
+use loglane_state::{Metadata, Settings};
 use tokio::time::Instant;
 
 use super::Pending;
@@ -31,8 +33,19 @@ impl Broker {
         for (waiter, reply) in effects.replies {
             leader.shards.answer(waiter, reply, ticket.clone());
         }
-        for Rebalance { group, cause, generation, members, waited_for, took } in effects.rebalances {
-            tracing::info!(?group, generation, members, ?cause, ?waited_for, ?took, "group rebalanced");
+        for (group, Rebalance { cause, generation, members, waited_for, took, moved, .. }) in
+            effects.rebalances
+        {
+            tracing::info!(
+                ?group,
+                generation,
+                members,
+                ?cause,
+                ?waited_for,
+                ?took,
+                moved,
+                "group rebalanced"
+            );
         }
         if let Some(deadline) = deadline {
             self.coordinator.wake_by(deadline, &mut leader.shards);
@@ -41,23 +54,32 @@ impl Broker {
     }
 
     pub(super) fn with_context<T>(&self, run: impl FnOnce(Context<'_>) -> T) -> T {
-        let settings = self.settings();
-        let config = Config {
-            min_session_timeout: settings.group_min_session_timeout,
-            max_session_timeout: settings.group_max_session_timeout,
-            initial_rebalance_delay: settings.group_initial_rebalance_delay,
-            max_members: settings.group_max_size,
-            max_metadata_len: settings.offset_metadata_max_bytes,
-        };
+        let config = self.coordinator.config.get_or_init(|| config(self.settings()));
         let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         let now = Now { instant: Instant::now().into_std(), unix_ms };
-        run(Context { now, config: &config, topics: &KnownTopics(&self.metadata()) })
+        run(Context { now, config, catalog: &LocalCatalog(&self.metadata()) })
     }
 }
 
-struct KnownTopics<'a>(&'a Metadata);
+fn config(settings: &Settings) -> Config {
+    let policy = settings.group_consumer_migration_policy;
+    Config {
+        min_session_timeout: settings.group_min_session_timeout,
+        max_session_timeout: settings.group_max_session_timeout,
+        initial_rebalance_delay: settings.group_initial_rebalance_delay,
+        max_members: settings.group_max_size,
+        max_consumer_members: settings.group_consumer_max_size,
+        assignors: settings.group_consumer_assignors.clone(),
+        may_upgrade: matches!(policy, MigrationPolicy::Bidirectional | MigrationPolicy::Upgrade),
+        may_downgrade: matches!(policy, MigrationPolicy::Bidirectional | MigrationPolicy::Downgrade),
+        offsets_retention: settings.offsets_retention(),
+        max_metadata_len: settings.offset_metadata_max_bytes,
+    }
+}
 
-impl Topics for KnownTopics<'_> {
+struct LocalCatalog<'a>(&'a Metadata);
+
+impl Catalog for LocalCatalog<'_> {
     fn version(&self) -> u64 {
         self.0.version()
     }
@@ -67,7 +89,16 @@ impl Topics for KnownTopics<'_> {
         Some(TopicInfo { id: topic.id, serial: topic.serial, partitions: topic.lanes.len() as u32 })
     }
 
+    fn name(&self, serial: TopicSerial) -> Option<&Arc<str>> {
+        self.0.topic_by_serial(serial).map(|topic| &topic.name)
+    }
+
     fn is_deleted(&self, serial: TopicSerial) -> bool {
         self.0.is_deleted(serial)
+    }
+
+    fn timing(&self, group: &str) -> Timing {
+        let GroupConfig { session_timeout, heartbeat_interval } = self.0.group_config(group);
+        Timing { session_timeout, heartbeat_interval }
     }
 }

@@ -1,8 +1,9 @@
 //! The one task that acts on all coordinators' deadlines.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use loglane_groups::Config;
 use loglane_lanes::Lane;
 use loglane_records::PartitionId;
 use loglane_state::OFFSETS_SERIAL;
@@ -23,6 +24,7 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub(crate) struct Runtime {
     alarm: Notify,
+    pub(super) config: OnceLock<Config>,
 }
 
 impl Runtime {

@@ -7,10 +7,13 @@ use std::time::Duration;
 use super::members::Member;
 use super::{Group, Join, Joined, JoinedMember, Phase};
 use crate::codec::MAX_STRING_BYTES;
-use crate::coordinator::Step;
-use crate::effects::{Cause, Reply, Waiter};
+use crate::context::Config;
+use crate::deadlines::Deadlines;
+use crate::effects::{Reply, Waiter};
 use crate::error::Error;
-use crate::record::MAX_WRITE_BYTES;
+use crate::history::Cause;
+use crate::record::{MAX_WRITE_BYTES, Part};
+use crate::step::Step;
 
 /// How much of a client or instance id goes into a member id.
 const MAX_ID_PREFIX_BYTES: usize = 1024;
@@ -20,24 +23,50 @@ const MAX_INVITED: usize = 10_000;
 /// This is just over the clients' default rebalance timeout, so that such a window closes first.
 const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(305);
 
-impl Group {
-    /// After `Ok` the waiter has been answered or will be. After `Err` nothing has changed.
-    pub fn join(&mut self, mut join: Join<'_>, waiter: Waiter, step: &mut Step<'_>) -> Result<(), Error> {
-        let config = step.cx.config;
-        if !(config.min_session_timeout..=config.max_session_timeout).contains(&join.session_timeout) {
+impl Join<'_> {
+    /// Checks what can be checked without the group, and drops protocols that are named twice.
+    pub(crate) fn check(&mut self, config: &Config) -> Result<(), Error> {
+        if !(config.min_session_timeout..=config.max_session_timeout).contains(&self.session_timeout) {
             return Err(Error::InvalidSessionTimeout);
         }
-        let names = [join.protocol_type, join.instance_id.unwrap_or_default(), join.client_id];
-        if names
-            .into_iter()
-            .chain(join.protocols.iter().map(|it| &*it.name))
-            .any(|it| it.len() > MAX_STRING_BYTES)
-        {
+        let names = [self.protocol_type, self.instance_id.unwrap_or_default(), self.client_id];
+        let names = names.into_iter().chain(self.protocols.iter().map(|it| &*it.name));
+        if names.into_iter().any(|it| it.len() > MAX_STRING_BYTES) {
             return Err(Error::NameTooLong);
         }
         let mut seen = HashSet::new();
-        join.protocols.retain(|protocol| seen.insert(protocol.name.clone()));
+        self.protocols.retain(|protocol| seen.insert(protocol.name.clone()));
+        Ok(())
+    }
 
+    /// The member's id, or a new one.
+    pub(crate) fn id(&self) -> Arc<str> {
+        if !self.member_id.is_empty() {
+            return self.member_id.into();
+        }
+        let prefix = self.instance_id.unwrap_or(self.client_id);
+        format!("{}-{}", &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)], self.nonce).into()
+    }
+
+    /// A client that learns its id before it waits leaves no second member behind when it retries.
+    pub(crate) fn needs_invitation(&self) -> bool {
+        self.member_id.is_empty() && self.can_retry_with_id && self.instance_id.is_none()
+    }
+
+    pub(crate) fn invite(&self, invited: &mut Deadlines, step: &Step<'_>) -> Result<Reply, Error> {
+        if invited.len() >= MAX_INVITED {
+            return Err(Error::GroupFull);
+        }
+        let id = self.id();
+        invited.set(&id, step.cx.now.instant + self.session_timeout);
+        Ok(Reply::MemberIdRequired(id))
+    }
+}
+
+impl Group {
+    /// After `Ok` the waiter has been answered or will be. After `Err` nothing has changed.
+    pub fn join(&mut self, join: Join<'_>, waiter: Waiter, step: &mut Step<'_>) -> Result<(), Error> {
+        let config = step.cx.config;
         let known = match (join.member_id, join.instance_id) {
             ("", Some(instance)) => self.members.by_instance(instance),
             (id, _) => self.members.get(id),
@@ -53,8 +82,8 @@ impl Group {
 
         match (join.member_id, known) {
             ("", Some(old)) => self.replace(old.id.clone(), member, &join, waiter, step),
-            ("", None) if join.can_retry_with_id && join.instance_id.is_none() => {
-                self.invite(member, waiter, step)
+            _ if join.needs_invitation() => {
+                join.invite(&mut self.invited, step).map(|reply| step.reply(waiter, reply))
             }
             (id, None) if id.is_empty() || (join.instance_id.is_none() && self.invited.clear(id)) => {
                 self.admit(member, join.protocol_type, waiter, step)
@@ -74,16 +103,6 @@ impl Group {
             *self.protocol_type == *protocol_type
         };
         same_type && member.protocols.iter().any(|protocol| self.members.all_support(&protocol.name))
-    }
-
-    /// A client that learns its id before it waits leaves no second member behind when it retries.
-    fn invite(&mut self, member: Member, waiter: Waiter, step: &mut Step<'_>) -> Result<(), Error> {
-        if self.invited.len() >= MAX_INVITED {
-            return Err(Error::GroupFull);
-        }
-        self.invited.set(&member.id, step.cx.now.instant + member.session_timeout);
-        step.reply(waiter, Reply::MemberIdRequired(member.id));
-        Ok(())
     }
 
     fn admit(
@@ -169,7 +188,7 @@ impl Group {
     /// Stores the last stored generation again, with a static member under its new id. In the middle
     /// of a rebalance too: otherwise the next coordinator would revive the old id and fence the new.
     fn store_new_id(&self, member: &Member, step: &mut Step<'_>) -> Result<(), Error> {
-        let Some(mut value) = member.instance_id.as_ref().and_then(|_| step.last_stored(&self.id)) else {
+        let Some(mut value) = member.instance_id.as_ref().and_then(|_| step.last_classic(&self.id)) else {
             return Ok(());
         };
         let Some(stored) = value.members.iter_mut().find(|it| it.instance_id == member.instance_id) else {
@@ -188,7 +207,7 @@ impl Group {
         if value.len() > MAX_WRITE_BYTES {
             return Err(Error::GroupFull);
         }
-        step.store(&self.id, value);
+        step.log.write(&self.id, Part::Classic, value);
         Ok(())
     }
 
@@ -213,14 +232,8 @@ impl Group {
 
 /// The member as it will be if its join is accepted.
 fn candidate(join: &Join<'_>, known: Option<&Member>) -> Member {
-    let id = if join.member_id.is_empty() {
-        let prefix = join.instance_id.unwrap_or(join.client_id);
-        format!("{}-{}", &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)], join.nonce).into()
-    } else {
-        join.member_id.into()
-    };
     Member {
-        id,
+        id: join.id(),
         instance_id: known.map_or_else(|| join.instance_id.map(Arc::from), |it| it.instance_id.clone()),
         client_id: join.client_id.into(),
         client_host: join.client_host.into(),

@@ -62,8 +62,7 @@ impl Member {
     }
 
     pub fn subscription(&self, protocol: Option<&str>) -> Bytes {
-        let chosen = self.protocols.iter().find(|it| Some(&*it.name) == protocol);
-        chosen.map(|it| it.metadata.clone()).unwrap_or_default()
+        Protocol::metadata_of(&self.protocols, protocol)
     }
 
     /// No less than the member takes in the group's record, its assignment aside.
@@ -126,7 +125,7 @@ impl Members {
         self.bytes
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+    pub fn iter(&self) -> impl Iterator<Item = &Member> + Clone {
         self.by_id.values()
     }
 

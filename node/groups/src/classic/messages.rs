@@ -43,6 +43,13 @@ pub struct Protocol {
     pub metadata: Bytes,
 }
 
+impl Protocol {
+    /// Empty if no protocol has this name.
+    pub(crate) fn metadata_of(protocols: &[Self], name: Option<&str>) -> Bytes {
+        protocols.iter().find(|it| Some(&*it.name) == name).map(|it| it.metadata.clone()).unwrap_or_default()
+    }
+}
+
 #[derive(Debug)]
 pub struct Joined {
     pub member_id: Arc<str>,

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Group, Phase};
-use crate::coordinator::Step;
-use crate::effects::{Cause, Rebalance, Reply, Waiter};
+use crate::effects::{Reply, Waiter};
 use crate::error::Error;
+use crate::history::{Cause, Story};
+use crate::record::GroupValue;
+use crate::step::Step;
 
 /// A newcomer this soon after a generation began is taken for one of a fleet that is starting.
 const FLEET_GAP: Duration = Duration::from_secs(1);
@@ -24,7 +26,8 @@ const MIN_PATIENCE: Duration = Duration::from_millis(100);
 pub(super) struct Window {
     /// The members that have joined.
     pub waiters: BTreeMap<Arc<str>, Waiter>,
-    last_to_join: Option<Arc<str>>,
+    /// The member that was the last to join, or to drop out without joining.
+    pub last_to_join: Option<Arc<str>>,
     opened: Instant,
     /// When it closes without those that are missing.
     deadline: Instant,
@@ -40,13 +43,6 @@ impl Window {
     }
 }
 
-/// What is remembered of a rebalance until it ends, which may take several windows.
-pub(super) struct Story {
-    cause: Cause,
-    started: Instant,
-    waited_for: Option<Arc<str>>,
-}
-
 impl Group {
     /// Starts a rebalance, unless the window is open already.
     pub(super) fn open_window(&mut self, cause: Cause, step: &mut Step<'_>) {
@@ -56,7 +52,7 @@ impl Group {
         let now = step.cx.now.instant;
         self.answer_syncs(step, |_| Reply::Refused(Error::RebalanceInProgress));
         self.sync_deadline = None;
-        self.story.get_or_insert(Story { cause, started: now, waited_for: None });
+        self.story.get_or_insert_with(|| Story::new(cause, step));
         self.phase = Phase::Joining(Window {
             waiters: BTreeMap::new(),
             last_to_join: None,
@@ -110,10 +106,11 @@ impl Group {
 
     fn close_window(&mut self, step: &mut Step<'_>) {
         let Phase::Joining(window) = &self.phase else { return };
+        let late = self.members.iter().filter(|it| !window.waiters.contains_key(&it.id));
+        let waited_for =
+            late.clone().next().map(|member| &member.id).or(window.last_to_join.as_ref()).cloned();
         // A static member keeps its place for as long as its session lasts.
-        let late =
-            self.members.iter().filter(|it| it.instance_id.is_none() && !window.waiters.contains_key(&it.id));
-        for id in late.map(|member| member.id.clone()).collect::<Vec<_>>() {
+        for id in late.filter(|it| it.instance_id.is_none()).map(|it| it.id.clone()).collect::<Vec<_>>() {
             self.remove(&id, Error::UnknownMember, step);
         }
 
@@ -126,19 +123,21 @@ impl Group {
         }
         let waiters = mem::take(&mut window.waiters);
         if let Some(story) = &mut self.story {
-            story.waited_for = window.last_to_join.take();
+            story.waited_for = waited_for;
         }
         self.leader =
             self.leader.take().filter(|id| waiters.contains_key(id)).or(waiters.keys().next().cloned());
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.members.vote();
-        self.note_topics(step);
         if self.members.is_empty() {
             self.phase = Phase::Empty;
-            step.store(&self.id, self.value(step.cx.now.unix_ms).encode());
-            return self.end_story(step);
+            let value = self.value(step.cx.now.unix_ms);
+            let assigned_topics = step.last_classic(&self.id).unwrap_or_default().assigned_topics;
+            let value = GroupValue { assigned_topics, ..value };
+            return self.store(&value, value.encode(), step);
         }
 
+        self.note_topics(step);
         self.phase = Phase::Syncing;
         self.began = Some(now);
         self.sync_deadline = Some(now + patience);
@@ -147,17 +146,5 @@ impl Group {
             self.renew_session(&id, step);
             step.reply(waiter, Reply::Joined(self.joined(&id)));
         }
-    }
-
-    pub(super) fn end_story(&mut self, step: &mut Step<'_>) {
-        let Some(Story { cause, started, waited_for }) = self.story.take() else { return };
-        step.effects.rebalances.push(Rebalance {
-            group: self.id.clone(),
-            cause,
-            generation: self.generation,
-            members: self.members.len(),
-            waited_for,
-            took: step.cx.now.instant - started,
-        });
     }
 }

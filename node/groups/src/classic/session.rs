@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::members::Member;
 use super::{Group, Identity, Leaver, Phase};
-use crate::coordinator::Step;
-use crate::effects::Cause;
+use crate::effects::Reply;
 use crate::error::Error;
+use crate::history::{Cause, Story};
+use crate::step::Step;
 
 impl Group {
     pub fn heartbeat(&mut self, who: Identity<'_>, step: &mut Step<'_>) -> Result<(), Error> {
@@ -23,9 +24,6 @@ impl Group {
 
     /// Decides whether `who` may commit offsets. A member's commit also counts as a heartbeat.
     pub fn admit_commit(&mut self, who: Identity<'_>, step: &Step<'_>) -> Result<(), Error> {
-        if who.generation < 0 && matches!(self.phase, Phase::Empty) {
-            return Ok(());
-        }
         let id = self.current_member(who)?;
         // While joining, members still own their partitions and commit before they give them up.
         // While syncing, they have the new generation but do not know what they own in it.
@@ -51,11 +49,40 @@ impl Group {
         outcomes
     }
 
+    pub fn evict(&mut self, name: &str, step: &mut Step<'_>) -> Result<(), Error> {
+        let member = self.members.get(name).or_else(|| self.members.by_instance(name));
+        self.expel(member.ok_or(Error::UnknownMember)?.id.clone(), Cause::Evicted, step);
+        self.close_window_if_due(step);
+        Ok(())
+    }
+
+    /// Removes all members for a seek, and returns them.
+    pub fn fence_all(&mut self, step: &mut Step<'_>) -> Vec<Arc<str>> {
+        self.story = Some(Story::new(Cause::Seek, step));
+        let ids: Vec<_> = self.members.iter().map(|member| member.id.clone()).collect();
+        ids.iter().for_each(|id| _ = self.remove(id, Error::UnknownMember, step));
+        self.withdraw_invitations();
+        self.open_window(Cause::Seek, step);
+        self.close_window_if_due(step);
+        ids
+    }
+
+    /// Tells all who wait to join again, because the group is about to change its kind.
+    pub fn turn_away_waiters(&mut self, step: &mut Step<'_>) {
+        self.answer_syncs(step, |_| Reply::Refused(Error::RebalanceInProgress));
+        if let Phase::Joining(window) = &self.phase {
+            window.waiters.values().for_each(|&waiter| step.refuse(waiter, Error::RebalanceInProgress));
+        }
+    }
+
     /// Acts on every deadline that has passed.
     pub fn expire(&mut self, step: &mut Step<'_>) {
         let now = step.cx.now.instant;
         while self.invited.pop_due(now).is_some() {}
         while let Some(id) = self.sessions.pop_due(now) {
+            if let Phase::Joining(window) = &mut self.phase {
+                window.last_to_join = Some(id.clone());
+            }
             self.expel(id, Cause::SessionExpired, step);
         }
         if self.sync_deadline.take_if(|deadline| *deadline <= now).is_some() {

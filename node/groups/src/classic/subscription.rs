@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Group, Phase};
-use crate::codec::{Malformed, Reader};
-use crate::coordinator::Step;
+use crate::embedded::{CONSUMER, Subscription};
 use crate::error::Error;
-
-const CONSUMER: &str = "consumer";
+use crate::step::Step;
 
 impl Group {
     /// `None` unless every member is a consumer with a readable subscription.
-    fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
+    pub(super) fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
         if *self.protocol_type != *CONSUMER {
             return None;
         }
@@ -23,7 +21,7 @@ impl Group {
             let chosen = member.protocols.iter().find(|it| Some(&it.name) == self.protocol.as_ref());
             let subscription = &chosen.or(member.protocols.first())?.metadata;
             if previous.replace(subscription) != Some(subscription) {
-                read_topics(subscription, &mut topics).ok()?;
+                topics.extend(Subscription::topics(subscription).ok()?);
             }
         }
         Some(topics)
@@ -42,7 +40,7 @@ impl Group {
 
     /// Remembers the subscribed topics as they are before the leader computes an assignment.
     pub(super) fn note_topics(&mut self, step: &Step<'_>) {
-        let topics = step.cx.topics;
+        let topics = step.cx.catalog;
         self.topics_version = Some(topics.version());
         let existing = self.subscribed_topics().into_iter().flatten().filter_map(|name| topics.find(name));
         self.assigned_topics = existing.map(|topic| (topic.serial, topic.partitions)).collect();
@@ -51,7 +49,7 @@ impl Group {
     /// A subscribed topic that has appeared or grown since then. A consumer that joined just before
     /// its topic was created got nothing, and some clients never ask again.
     pub(super) fn changed_topic(&mut self, step: &Step<'_>) -> Option<Arc<str>> {
-        let topics = step.cx.topics;
+        let topics = step.cx.catalog;
         if self.topics_version.replace(topics.version()) == Some(topics.version()) {
             return None;
         }
@@ -62,14 +60,4 @@ impl Group {
         };
         self.subscribed_topics()?.into_iter().find(has_grown).map(Arc::from)
     }
-}
-
-/// Every version of a consumer's subscription starts with its version and its topics.
-fn read_topics<'a>(subscription: &'a [u8], topics: &mut BTreeSet<&'a str>) -> Result<(), Malformed> {
-    let mut reader = Reader(subscription);
-    reader.i16()?;
-    for _ in 0..reader.u32()? {
-        topics.insert(reader.string()?);
-    }
-    Ok(())
 }

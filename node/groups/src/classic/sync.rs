@@ -6,10 +6,11 @@ use bytes::Bytes;
 
 use super::members::Member;
 use super::{Group, Phase, Sync, Synced};
-use crate::coordinator::Step;
-use crate::effects::{Cause, Reply, Waiter};
+use crate::effects::{Reply, Waiter};
 use crate::error::Error;
+use crate::history::Cause;
 use crate::record::MAX_WRITE_BYTES;
+use crate::step::Step;
 
 impl Group {
     /// After `Ok` the waiter has been answered or will be. After `Err` nothing has changed.
@@ -46,16 +47,16 @@ impl Group {
             member.assignment =
                 Bytes::copy_from_slice(assignments.get(&*member.id).copied().unwrap_or_default());
         }
-        let value = self.value(step.cx.now.unix_ms).encode();
-        if value.len() > MAX_WRITE_BYTES {
+        let value = self.value(step.cx.now.unix_ms);
+        let record = value.encode();
+        if record.len() > MAX_WRITE_BYTES {
             self.members.iter_mut().for_each(|member| member.assignment = Bytes::new());
             self.answer_syncs(step, |_| Reply::Refused(Error::GroupTooLarge));
             return self.open_window(Cause::Rejoined(self.leader.clone().unwrap_or_default()), step);
         }
-        step.store(&self.id, value);
+        self.store(&value, record, step);
         self.phase = Phase::Stable;
         self.answer_syncs(step, self.synced());
-        self.end_story(step);
     }
 
     fn synced(&self) -> impl Fn(&Member) -> Reply + use<> {

@@ -1,0 +1,220 @@
+//! A group's members, with the tallies that keep one member's request from looking at all the others.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use loglane_assignors::Assignor;
+use rustc_hash::FxHashSet;
+
+use super::Partition;
+use super::record::{self, Current, Details};
+use crate::deadlines::Deadlines;
+use crate::error::Error;
+use crate::record::Part;
+use crate::step::Step;
+
+/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
+const MIN_PATIENCE: Duration = Duration::from_millis(100);
+/// What a member's three records are taken to occupy besides their names and partitions.
+const OVERHEAD_BYTES: usize = 256;
+
+pub(super) struct Member {
+    pub id: Arc<str>,
+    pub details: Details,
+    pub current: Current,
+    /// Sorted.
+    pub target: Vec<Partition>,
+    pub session_ends: Instant,
+    /// By when it must have given partitions up or, if it is classic, have joined or synced.
+    pub act_by: Option<Instant>,
+}
+
+impl Member {
+    pub fn new(id: Arc<str>, details: Details, step: &Step<'_>) -> Self {
+        let (current, target, act_by) = Default::default();
+        Self { id, details, current, target, session_ends: step.cx.now.instant, act_by }
+    }
+
+    pub fn renew_session(&mut self, group: &str, timers: &mut Deadlines, step: &Step<'_>) {
+        let timeout = match &self.details.classic {
+            Some(classic) => classic.session_timeout,
+            None => step.cx.catalog.timing(group).session_timeout,
+        };
+        self.session_ends = step.cx.now.instant + timeout;
+        timers.lower(&self.id, self.deadline());
+    }
+
+    /// Starts the rebalance timeout, unless it is running.
+    pub fn expect_action(&mut self, step: &Step<'_>) {
+        self.act_by.get_or_insert(step.cx.now.instant + self.details.rebalance_timeout.max(MIN_PATIENCE));
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.act_by.map_or(self.session_ends, |at| at.min(self.session_ends))
+    }
+
+    pub fn is_target(&self, partition: &Partition) -> bool {
+        self.target.binary_search(partition).is_ok()
+    }
+
+    /// The partitions of its target that it has yet to get.
+    pub fn missing(&self) -> impl Iterator<Item = &Partition> {
+        self.target.iter().filter(|&it| !self.current.assigned.contains_key(it))
+    }
+
+    pub fn store(&self, group: &Arc<str>, step: &mut Step<'_>) {
+        self.store_details(group, step);
+        self.store_target(group, step);
+        self.store_current(group, step);
+    }
+
+    pub fn store_details(&self, group: &Arc<str>, step: &mut Step<'_>) {
+        step.log.write(group, Part::Member(self.id.clone()), self.details.encode());
+    }
+
+    pub fn store_target(&self, group: &Arc<str>, step: &mut Step<'_>) {
+        step.log.write(group, Part::Target(self.id.clone()), record::encode_target(&self.target));
+    }
+
+    pub fn store_current(&self, group: &Arc<str>, step: &mut Step<'_>) {
+        let value = self.current.encode(self.missing().next().is_some());
+        step.log.write(group, Part::Current(self.id.clone()), value);
+    }
+
+    pub fn erase(&self, group: &Arc<str>, step: &mut Step<'_>) {
+        for part in [Part::Current, Part::Target, Part::Member] {
+            step.log.erase(group, part(self.id.clone()));
+        }
+    }
+}
+
+/// To change a member's id or details, remove it and insert it again.
+pub(super) struct Members {
+    by_id: BTreeMap<Arc<str>, Member>,
+    by_instance: HashMap<Arc<str>, Arc<str>>,
+    /// The partitions that some member owns, or has yet to give up.
+    taken: FxHashSet<Partition>,
+    votes: HashMap<Assignor, usize>,
+    classic: usize,
+    /// How many classic members support each protocol.
+    support: HashMap<Arc<str>, usize>,
+    group_id_bytes: usize,
+    bytes: usize,
+}
+
+impl Members {
+    pub fn new(group: &str) -> Self {
+        let (by_id, by_instance, taken, votes, support) = Default::default();
+        Self { by_id, by_instance, taken, votes, classic: 0, support, group_id_bytes: group.len(), bytes: 0 }
+    }
+
+    pub fn insert(&mut self, member: Member) {
+        let Member { id, details, current, .. } = &member;
+        self.by_instance.extend(details.instance_id.clone().map(|instance| (instance, id.clone())));
+        self.taken.extend(current.held());
+        if let Some(assignor) = details.assignor {
+            *self.votes.entry(assignor).or_default() += 1;
+        }
+        self.classic += usize::from(details.classic.is_some());
+        for protocol in details.protocols() {
+            *self.support.entry(protocol.name.clone()).or_default() += 1;
+        }
+        self.bytes += self.bytes_of(id, details);
+        let displaced = self.by_id.insert(id.clone(), member);
+        assert!(displaced.is_none(), "member ids are unique");
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<Member> {
+        let member = self.by_id.remove(id)?;
+        let Member { details, current, .. } = &member;
+        if let Some(instance) = &details.instance_id {
+            self.by_instance.remove(instance);
+        }
+        current.held().for_each(|partition| _ = self.taken.remove(partition));
+        if let Some(assignor) = &details.assignor {
+            count_down(&mut self.votes, assignor);
+        }
+        self.classic -= usize::from(details.classic.is_some());
+        for protocol in details.protocols() {
+            count_down(&mut self.support, &protocol.name);
+        }
+        self.bytes -= self.bytes_of(id, details);
+        Some(member)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// No less than the members' records take, their partitions aside.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn bytes_of(&self, id: &str, details: &Details) -> usize {
+        OVERHEAD_BYTES + 3 * (self.group_id_bytes + id.len()) + details.bytes()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.by_id.values()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.by_id.values_mut()
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Member> {
+        self.by_id.get(id)
+    }
+
+    /// A member that is known to be there.
+    pub fn present(&mut self, id: &str) -> &mut Member {
+        self.with_taken(id).0
+    }
+
+    /// The same, for a caller that changes its partitions and keeps the set of those taken in step.
+    pub fn with_taken(&mut self, id: &str) -> (&mut Member, &mut FxHashSet<Partition>) {
+        (self.by_id.get_mut(id).expect("the member has been identified"), &mut self.taken)
+    }
+
+    pub fn by_instance(&self, instance: &str) -> Option<&Member> {
+        self.get(self.by_instance.get(instance)?)
+    }
+
+    /// The member with this id, unless another has since taken over its instance id.
+    pub fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Error> {
+        let member = instance.map_or_else(|| self.get(id), |instance| self.by_instance(instance));
+        let member = member.ok_or(Error::UnknownMember)?;
+        if *member.id == *id { Ok(member) } else { Err(Error::FencedInstance) }
+    }
+
+    pub fn is_taken(&self, partition: &Partition) -> bool {
+        self.taken.contains(partition)
+    }
+
+    pub fn votes(&self, assignor: Assignor) -> usize {
+        self.votes.get(&assignor).copied().unwrap_or(0)
+    }
+
+    pub fn are_all_classic(&self) -> bool {
+        self.classic == self.len()
+    }
+
+    /// Whether all classic members support the protocol.
+    pub fn all_support(&self, protocol: &str) -> bool {
+        self.support.get(protocol).copied().unwrap_or(0) == self.classic
+    }
+}
+
+/// Counts one less. Returns whether that was the last.
+pub(super) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: &K) -> bool {
+    let count = counts.get_mut(key).expect("it was counted");
+    *count -= 1;
+    *count == 0 && counts.remove(key).is_some()
+}

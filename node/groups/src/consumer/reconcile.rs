@@ -1,0 +1,96 @@
+//! Moving one member towards its target. A partition is given out only after its last owner has let go.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use super::member::Member;
+use super::{Group, Partition};
+use crate::step::Step;
+
+/// In a larger group a member whose partitions stay keeps its epoch. Otherwise each join would cost a record
+/// for every member.
+const SMALL_GROUP: usize = 32;
+
+impl Group {
+    fn is_settled(&self, member: &Member) -> bool {
+        // Classic members need one epoch, which becomes their generation if the group is downgraded.
+        let may_lag = self.members.len() > SMALL_GROUP && member.details.classic.is_none();
+        (may_lag || member.current.epoch >= self.assignment_epoch)
+            && member.current.revoking.is_empty()
+            && member.current.assigned.keys().eq(&member.target)
+    }
+
+    pub(super) fn find_unsettled(&mut self) {
+        let unsettled = self.members.iter().filter(|member| !self.is_settled(member));
+        self.unsettled = unsettled.map(|member| member.id.clone()).collect();
+    }
+
+    pub(super) fn review(&mut self, id: &Arc<str>) {
+        match self.members.get(id) {
+            Some(member) if !self.is_settled(member) => self.unsettled.insert(id.clone()),
+            _ => self.unsettled.remove(id),
+        };
+    }
+
+    /// Whether the member has nothing to give up, and waits for another to do so.
+    pub(super) fn is_blocked(&self, member: &Member) -> bool {
+        member.current.revoking.is_empty()
+            && member.current.assigned.keys().all(|it| member.is_target(it))
+            && member.missing().any(|it| self.members.is_taken(it))
+    }
+
+    /// Takes the member's next step, given the epoch that it knows and what it says it owns. Returns whether
+    /// its assignment has changed.
+    pub(super) fn reconcile(
+        &mut self,
+        id: &Arc<str>,
+        known_epoch: i32,
+        owned: Option<impl Iterator<Item = Partition> + Clone>,
+        step: &mut Step<'_>,
+    ) -> bool {
+        let still_owns = |partitions: &BTreeMap<Partition, i32>| {
+            !partitions.is_empty()
+                && owned.clone().is_none_or(|mut owned| owned.any(|it| partitions.contains_key(&it)))
+        };
+        let (member, taken) = self.members.with_taken(id);
+        if still_owns(&member.current.revoking) {
+            return false;
+        }
+        let mut released = mem::take(&mut member.current.revoking);
+        let target = &member.target;
+        let mut lost: BTreeMap<_, _> =
+            member.current.assigned.extract_if(.., |it, _| target.binary_search(it).is_err()).collect();
+        let (has_lost, old_epoch) = (!lost.is_empty(), member.current.epoch);
+        let must_revoke = still_owns(&lost);
+        if !must_revoke {
+            released.append(&mut lost);
+        }
+        released.keys().for_each(|partition| _ = taken.remove(partition));
+
+        let mut gained = Vec::new();
+        member.act_by = None;
+        if must_revoke {
+            member.current.revoking = lost;
+            member.expect_action(step);
+            self.timers.lower(id, member.deadline());
+        } else {
+            member.current.epoch = self.epoch;
+            gained.extend(member.missing().filter(|&&partition| taken.insert(partition)));
+            member.current.assigned.extend(gained.iter().map(|&partition| (partition, self.epoch)));
+        }
+        let has_changed = has_lost || !gained.is_empty();
+        if has_changed || !released.is_empty() || member.current.epoch != old_epoch {
+            member.current.previous_epoch = known_epoch;
+            member.store_current(&self.id, step);
+        }
+
+        if let Some(story) = self.story.as_mut().filter(|_| !released.is_empty()) {
+            story.waited_for = Some(id.clone());
+        }
+        released.into_keys().for_each(|partition| self.note_move(partition, Some(id), None));
+        gained.into_iter().for_each(|partition| self.note_move(partition, None, Some(id)));
+        self.review(id);
+        has_changed
+    }
+}
