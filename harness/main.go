@@ -18,6 +18,7 @@ import (
 
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
+	"loglane/harness/groups"
 	"loglane/harness/scenario"
 )
 
@@ -25,6 +26,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
 
   cluster    start a cluster, print its bootstrap address and run until signalled
   clients    real clients produce and consume while each node in turn is killed
+  groups     real consumers on both group protocols, coordinator failover, and Kafka's own tools
   crash      kill all nodes at once, restart them in turn, keep one away past the purge
   overload   flood the cluster and check its memory
   syscalls   check by counters and strace that io_uring and zero-copy fetch are in use
@@ -34,14 +36,16 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
 harness COMMAND --help lists a command's names and flags.`
 
 var commands = map[string]func(context.Context, []string) error{
-	"cluster":             runCluster,
-	"clients":             runClients,
-	"crash":               runCrash,
-	"overload":            runOverload,
-	"syscalls":            runSyscalls,
-	"bench":               runBench,
-	"report":              runReport,
-	clients.WorkerCommand: clients.FranzWorker,
+	"cluster":                runCluster,
+	"clients":                runClients,
+	"groups":                 runGroups,
+	"crash":                  runCrash,
+	"overload":               runOverload,
+	"syscalls":               runSyscalls,
+	"bench":                  runBench,
+	"report":                 runReport,
+	clients.WorkerCommand:    clients.FranzWorker,
+	clients.FranzHostCommand: clients.FranzHost,
 }
 
 func main() {
@@ -133,6 +137,13 @@ func runClients(ctx context.Context, args []string) error {
 	line.count(&records, "records", 1_000_000, "the least `number` of records for each client")
 	names := line.parse(args, scenario.ClientNames...)
 	return scenario.Clients(ctx, line.cluster, names, int64(records))
+}
+
+func runGroups(ctx context.Context, args []string) error {
+	line := newCommandLine("groups", cluster.Loglane)
+	only := line.String("only", "", "run only the cases with this `text` in their names")
+	names := line.parse(args, groups.Names()...)
+	return groups.Run(ctx, line.cluster, names, *only)
 }
 
 func runCrash(ctx context.Context, args []string) error {

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -47,22 +49,27 @@ type row struct {
 	alone     func(context.Context, *trial, cluster.Options) error
 	// fixed rows do not depend on the options that vary records.
 	fixed bool
-	// tuned rows are Kafka's only, and fill its second column.
-	tuned bool
+	// only names the one column that a row is for, if it is not for both systems.
+	only string
+	// warmShare is the part of Options.WarmUp that Kafka gets if earlier rows have warmed its cluster.
+	warmShare float64
 }
 
 var rows = []row{
-	{name: "wide", onCluster: wide.throughput},
-	{name: "small", onCluster: small.throughput},
-	{name: "standard", onCluster: standard.throughput},
-	{group: "latency", name: "latency-500", onCluster: latency(500)},
-	{group: "latency", name: "latency-5000", onCluster: latency(5000)},
-	{name: "commits", onCluster: commits, fixed: true},
-	{name: "bulk", onCluster: bulk.throughput},
-	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk},
-	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide},
+	{name: "wide", onCluster: wide.throughput, warmShare: 1},
+	{name: "small", onCluster: small.throughput, warmShare: 0.5},
+	{name: "standard", onCluster: standard.throughput, warmShare: 0.3},
+	{group: "latency", name: "latency-500", onCluster: latency(500), warmShare: 0.15},
+	{group: "latency", name: "latency-5000", onCluster: latency(5000), warmShare: 0.15},
+	{name: "commits", onCluster: commits, fixed: true, warmShare: 0.6},
+	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
+	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
+	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},
+	{name: "rebalance", alone: rebalance, fixed: true},
+	{name: "rebalance", alone: tunedRebalance, fixed: true, only: report.TunedKafka},
 	{name: "failover", alone: failover, fixed: true},
-	{name: "failover", alone: tunedFailover, fixed: true, tuned: true},
+	{name: "failover", alone: tunedFailover, fixed: true, only: report.TunedKafka},
+	{group: "failover", name: "failover-offsets", alone: failoverWithOffsets, fixed: true, only: report.Loglane},
 	{name: "footprint", alone: footprint, fixed: true},
 }
 
@@ -82,6 +89,8 @@ func RowNames() (names []string) {
 type run struct {
 	Options
 	report report.Report
+	// unsaved is why the last attempt to save the report failed.
+	unsaved error
 	// diskRate is in bytes a second.
 	diskRate float64
 }
@@ -101,7 +110,7 @@ func Run(ctx context.Context, options Options) (*report.Report, error) {
 			errs = append(errs, fmt.Errorf("%s on %s: %s", result.Row, result.System, result.Failure))
 		}
 	}
-	return &r.report, errors.Join(errs...)
+	return &r.report, errors.Join(append(errs, r.unsaved)...)
 }
 
 func (r *run) measureDisk() error {
@@ -125,16 +134,14 @@ func (r *run) measureSystem(ctx context.Context, system cluster.System) error {
 	options.System = system
 	pending := slices.DeleteFunc(slices.Clone(rows), func(row row) bool {
 		asked := slices.Contains(r.Rows, row.name) || slices.Contains(r.Rows, row.group)
-		return !asked || row.tuned && system != cluster.Kafka
+		return !asked || row.only != "" && (row.only == report.Loglane) != (system == cluster.Loglane)
 	})
 	for len(pending) > 0 && ctx.Err() == nil {
 		trials, err := r.measureOnOneCluster(ctx, options, pending)
 		if last := trials[len(trials)-1]; err != nil && ctx.Err() == nil {
 			log.Printf("%s on %s FAILED: %v", last.Row, last.System, err)
 			r.report.Add(report.Result{Row: last.Row, System: last.System, Failure: err.Error()})
-			if err := r.report.Save(r.Output); err != nil {
-				return err
-			}
+			r.save()
 		}
 		pending = pending[len(trials):]
 	}
@@ -146,25 +153,23 @@ func (r *run) measureSystem(ctx context.Context, system cluster.System) error {
 func (r *run) measureOnOneCluster(ctx context.Context, options cluster.Options, rows []row) ([]*trial, error) {
 	trials := []*trial{r.newTrial(rows[0], options.System)}
 	if rows[0].alone != nil {
-		if err := rows[0].alone(ctx, trials[0], options); err != nil {
-			return trials, err
-		}
-		return trials, trials[0].publish()
+		ctx, fail := context.WithCancelCause(ctx)
+		defer fail(nil)
+		return trials, trials[0].attempt(fail, func() error { return rows[0].alone(ctx, trials[0], options) })
 	}
 	err := cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
 		for i := 0; ; i++ {
 			t := trials[i]
 			t.cluster = c
-			if err := rows[i].onCluster(ctx, t); err != nil {
-				return err
-			}
-			if err := t.publish(); err != nil {
+			if err := t.attempt(c.Fail, func() error { return rows[i].onCluster(ctx, t) }); err != nil {
 				return err
 			}
 			if c.System != cluster.Kafka || i+1 == len(rows) || rows[i+1].onCluster == nil {
 				return nil
 			}
-			trials = append(trials, r.newTrial(rows[i+1], c.System))
+			next := r.newTrial(rows[i+1], c.System)
+			next.longestWarmUp = time.Duration(rows[i+1].warmShare * float64(r.WarmUp))
+			trials = append(trials, next)
 		}
 	})
 	return trials, err
@@ -175,14 +180,16 @@ type trial struct {
 	*run
 	report.Result
 	cluster *cluster.Cluster
+	// longestWarmUp bounds the warm-up of Kafka.
+	longestWarmUp time.Duration
 	// peakMemory is the most bytes that any node had resident while it was measured.
 	peakMemory int64
 }
 
 func (r *run) newTrial(row row, system cluster.System) *trial {
-	t := &trial{run: r, Result: report.Result{Row: row.name, System: report.Loglane}}
-	if row.tuned {
-		t.System = report.TunedKafka
+	t := &trial{run: r, longestWarmUp: r.WarmUp, Result: report.Result{Row: row.name, System: report.Loglane}}
+	if row.only != "" {
+		t.System = row.only
 	} else if system == cluster.Kafka {
 		t.System = report.Kafka
 	}
@@ -207,13 +214,40 @@ func (o Options) variation() (text string) {
 	return text
 }
 
+// attempt measures and publishes a row. A panic, or taking far too long, fails this row alone.
+func (t *trial) attempt(fail func(error), measure func() error) (err error) {
+	limit := t.longestWarmUp + time.Duration(t.Windows)*(time.Minute+2*t.Window) + time.Duration(t.Backlog*float64(2*time.Minute))
+	defer time.AfterFunc(limit, func() { fail(fmt.Errorf("not finished after %v", limit)) }).Stop()
+	defer func() {
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("panic: %v\n%s", reason, debug.Stack())
+		}
+	}()
+	if err := measure(); err != nil {
+		return err
+	}
+	return t.publish()
+}
+
 func (t *trial) publish() error {
 	if t.peakMemory > 0 {
 		t.Record("peak memory of a node, MB", float64(t.peakMemory)/1e6)
 	}
 	for _, figure := range t.Figures {
 		log.Printf("  %s: %v", figure.Measure, &figure)
+		// JSON has no such numbers, so one of them would keep every row from being saved.
+		if slices.ContainsFunc(figure.Samples, func(s float64) bool { return math.IsNaN(s) || math.IsInf(s, 0) }) {
+			return fmt.Errorf("%s has the samples %v", figure.Measure, figure.Samples)
+		}
 	}
 	t.report.Add(t.Result)
-	return t.report.Save(t.Output)
+	t.save()
+	return nil
+}
+
+// save writes all results so far. If it cannot, the next row tries again, and the table is still printed.
+func (r *run) save() {
+	if r.unsaved = r.report.Save(r.Output); r.unsaved != nil {
+		log.Printf("cannot save the results: %v", r.unsaved)
+	}
 }

@@ -43,6 +43,26 @@ func tunedFailover(ctx context.Context, t *trial, options cluster.Options) error
 
 // failover kills the node that is both a partition's leader and a group's coordinator, once for each window.
 func failover(ctx context.Context, t *trial, options cluster.Options) error {
+	return withVictim(ctx, t, options, func(ctx context.Context, f *failoverTrial) error {
+		for _, client := range []struct {
+			label   string
+			options []kgo.Opt
+		}{{"", eagerClient}, {", client on its defaults", nil}} {
+			if err := f.addProducer(ctx, client.label, client.options); err != nil {
+				return err
+			}
+			if err := f.addCommitter(ctx, client.label, client.options); err != nil {
+				return err
+			}
+		}
+		return f.killRepeatedly(ctx)
+	})
+}
+
+var eagerClient = cluster.Eager(100 * time.Millisecond)
+
+// withVictim starts a cluster for a trial, and afterwards reads back what the trial's probes wrote.
+func withVictim(ctx context.Context, t *trial, options cluster.Options, use func(context.Context, *failoverTrial) error) error {
 	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) (err error) {
 		t.cluster = c
 		f := &failoverTrial{trial: t, victim: c.Node(1)}
@@ -50,13 +70,7 @@ func failover(ctx context.Context, t *trial, options cluster.Options) error {
 		if f.topic, err = c.CreateTopic(ctx, "bench", 12); err != nil {
 			return err
 		}
-		if err := f.addProbes(ctx, "", cluster.Eager(100*time.Millisecond)); err != nil {
-			return err
-		}
-		if err := f.addProbes(ctx, ", client on its defaults", nil); err != nil {
-			return err
-		}
-		if err := f.killRepeatedly(ctx); err != nil {
+		if err := use(ctx, f); err != nil {
 			return err
 		}
 		return f.readBack(ctx)
@@ -79,8 +93,8 @@ func (f *failoverTrial) close() {
 	}
 }
 
-// addProbes adds a producer and a committer that both depend on the victim.
-func (f *failoverTrial) addProbes(ctx context.Context, label string, options []kgo.Opt) error {
+// addProducer adds a probe that writes to a partition that the victim leads.
+func (f *failoverTrial) addProducer(ctx context.Context, label string, options []kgo.Opt) error {
 	partitions, err := f.cluster.Partitions(ctx, f.topic)
 	if err != nil {
 		return err
@@ -111,7 +125,12 @@ func (f *failoverTrial) addProbes(ctx context.Context, label string, options []k
 			return ctx.Err()
 		}
 	}
+	f.probes = append(f.probes, &probe{measure: "leader killed" + label + ", ms", request: produce})
+	return nil
+}
 
+// addCommitter adds a probe that commits in a group that the victim coordinates.
+func (f *failoverTrial) addCommitter(ctx context.Context, label string, options []kgo.Opt) error {
 	group, err := f.cluster.GroupAt(ctx, f.victim)
 	if err != nil {
 		return err
@@ -121,9 +140,7 @@ func (f *failoverTrial) addProbes(ctx context.Context, label string, options []k
 		return err
 	}
 	f.clients, f.members = append(f.clients, committer.Client), append(f.members, committer)
-	f.probes = append(f.probes,
-		&probe{measure: "leader killed" + label + ", ms", request: produce},
-		&probe{measure: "coordinator killed" + label + ", ms", request: committer.commitNext})
+	f.probes = append(f.probes, &probe{measure: "coordinator killed" + label + ", ms", request: committer.commitNext})
 	return committer.awaitAssignment(ctx)
 }
 

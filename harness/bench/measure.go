@@ -155,7 +155,7 @@ func (w *warmUp) look() error {
 	span := now.at.Sub(w.readings[0].at)
 	share := (now.spent - w.readings[0].spent).Seconds() / max(span, time.Millisecond).Seconds()
 	elapsed := time.Since(w.start)
-	if w.over = span >= quietSpan && share < quietShare || span > 0 && elapsed >= w.trial.WarmUp; w.over {
+	if w.over = span >= quietSpan && share < quietShare || span > 0 && elapsed >= w.trial.longestWarmUp; w.over {
 		note := fmt.Sprintf("warmed for %.0f s, until the compilers used %.1f%% of a core", elapsed.Seconds(), 100*share)
 		log.Print("  ", note)
 		w.trial.Notes = append(w.trial.Notes, note)

@@ -30,38 +30,50 @@ const (
 	FranzGo    = "franz-go"
 )
 
+// program is one job, written once for each client.
+type program struct{ javaClass, javaSource, python, franzCommand string }
+
 // Command returns the command line of a client's worker, to which the protocol's arguments are added.
 func Command(ctx context.Context, client string) ([]string, error) {
+	return program{"Worker", javaWorker, pythonWorker, WorkerCommand}.command(ctx, client)
+}
+
+func (p program) command(ctx context.Context, client string) ([]string, error) {
 	switch client {
 	case Java:
-		return javaCommand(ctx)
+		return p.javaCommand(ctx)
 	case Librdkafka:
 		path, err := tools.LibrdkafkaPath(ctx)
-		return []string{"env", "PYTHONPATH=" + path, "python3", "-c", pythonWorker}, err
+		return []string{"env", "PYTHONPATH=" + path, "python3", "-c", p.python}, err
 	case FranzGo:
 		self, err := os.Executable()
-		return []string{self, WorkerCommand}, err
+		return []string{self, p.franzCommand}, err
 	}
 	return nil, fmt.Errorf("unknown client %q", client)
 }
 
-func javaCommand(ctx context.Context) ([]string, error) {
+func (p program) javaCommand(ctx context.Context) ([]string, error) {
 	jars, err := tools.KafkaClassPath(ctx)
 	if err != nil {
 		return nil, err
 	}
 	javac := tools.JDK("javac")
-	classes, err := tools.Cached("java-worker", javaWorker+jars+javac, func(dir string) error {
-		source := filepath.Join(dir, "Worker.java")
-		if err := os.WriteFile(source, []byte(javaWorker), 0o644); err != nil {
+	classes, err := tools.Cached("java-worker", p.javaSource+jars+javac, func(dir string) error {
+		source := filepath.Join(dir, p.javaClass+".java")
+		if err := os.WriteFile(source, []byte(p.javaSource), 0o644); err != nil {
 			return err
 		}
 		// "path" is about the manifests of Kafka's jars.
 		return tools.Run(ctx, javac, "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", jars, source)
 	})
+	return JavaCommand(classes+":"+jars, p.javaClass), err
+}
+
+// JavaCommand returns the command line that runs a class in a small JVM.
+func JavaCommand(classPath, class string) []string {
 	return []string{
-		// Four of these run beside a cluster; the second compiler tier would cost more than it saves.
+		// Several of these run beside a cluster; the second compiler tier would cost more than it saves.
 		tools.JDK("java"), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:+PerfDisableSharedMem",
-		"--enable-native-access=ALL-UNNAMED", "-Dlog4j2.level=WARN", "-cp", classes + ":" + jars, "Worker",
-	}, err
+		"--enable-native-access=ALL-UNNAMED", "-Dlog4j2.level=WARN", "-cp", classPath, class,
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -57,7 +58,9 @@ type Cluster struct {
 
 	admin *kgo.Client
 	fail  context.CancelCauseFunc
-	names int
+	// bound ends every client with the run, so that none goes on retrying after a failure.
+	bound kgo.Opt
+	names atomic.Int64
 }
 
 // Run starts a cluster, calls use, and removes the cluster. A node that ends unasked cancels use's context and
@@ -71,7 +74,7 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Cluste
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	c := &Cluster{System: options.System, Dir: dir, fail: fail}
+	c := &Cluster{System: options.System, Dir: dir, fail: fail, bound: kgo.WithContext(running)}
 	err = c.run(running, options, use)
 	if ctx.Err() != nil {
 		return err
@@ -143,14 +146,13 @@ func (c *Cluster) list(describe func(*Node) string) string {
 
 // Name returns a topic or group name that this cluster has not seen.
 func (c *Cluster) Name(prefix string) string {
-	c.names++
-	return fmt.Sprintf("%s-%d", prefix, c.names)
+	return fmt.Sprintf("%s-%d", prefix, c.names.Add(1))
 }
 
 // Client returns a new franz-go client of the cluster.
 func (c *Cluster) Client(options ...kgo.Opt) (*kgo.Client, error) {
 	seeds := kgo.SeedBrokers(strings.Split(c.Bootstrap(), ",")...)
-	return kgo.NewClient(append([]kgo.Opt{seeds}, options...)...)
+	return kgo.NewClient(append([]kgo.Opt{seeds, c.bound}, options...)...)
 }
 
 // keepLogs moves the logs out of the cluster's directory and shows how each ends.

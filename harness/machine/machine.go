@@ -29,15 +29,20 @@ func Describe() string {
 	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s", runtime.NumCPU(), model, float64(memory)/(1<<30), bytes.TrimSpace(kernel))
 }
 
-// BusyTime returns the time that all cores have spent on anything, the kernel's own threads included.
+var started = time.Now()
+
+// BusyTime is a clock, from an arbitrary origin, of the time that all cores spend on anything, the kernel's own
+// threads included. It is the time that they were not idle: a tickless kernel measures idleness exactly, but only
+// samples the busy columns of /proc/stat at its ticks, which miss work that comes in short bursts.
 func BusyTime() (time.Duration, error) {
 	stat, err := os.ReadFile("/proc/stat")
 	if err != nil {
 		return 0, err
 	}
-	var user, nice, system, idle, iowait, irq, softirq time.Duration
-	_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &iowait, &irq, &softirq)
-	return (user + nice + system + irq + softirq) * tick, err
+	cores := time.Duration(bytes.Count(stat, []byte("\ncpu")))
+	var sampled, idle, iowait, steal time.Duration
+	_, err = fmt.Sscanf(string(stat), "cpu %d %d %d %d %d %d %d %d", &sampled, &sampled, &sampled, &idle, &iowait, &sampled, &sampled, &steal)
+	return cores*time.Since(started) - (idle+iowait+steal)*tick, err
 }
 
 // OwnTime returns the processor time of this process.
