@@ -45,6 +45,11 @@ fn every_version_gives_the_ranges_of_kafka_4_4() {
             (ApiKey::DescribeConfigs, 1, 4),
             (ApiKey::CreatePartitions, 0, 3),
             (ApiKey::DescribeCluster, 0, 2),
+            (ApiKey::AlterConfigs, 0, 2),
+            (ApiKey::IncrementalAlterConfigs, 0, 1),
+            (ApiKey::ListConfigResources, 0, 1),
+            (ApiKey::ConsumerGroupHeartbeat, 0, 1),
+            (ApiKey::ConsumerGroupDescribe, 0, 1),
         ] {
             let api = response.api_keys.iter().find(|api| api.api_key == key as i16);
             assert_eq!(api.map(|api| (api.min_version, api.max_version)), Some((min, max)), "{key:?}");

@@ -1,8 +1,12 @@
-//! Classic consumer groups. Their rules are tested in `loglane-groups`; here it is the wire formats,
+//! Consumer groups. Their rules are tested in `loglane-groups`; here it is the wire formats,
 //! and what depends on real lanes.
 
 mod admin;
+mod consumer;
+mod epochs;
 mod member;
 mod membership;
+mod migration;
 mod offsets;
 mod own;
+mod settings;

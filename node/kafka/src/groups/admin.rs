@@ -18,9 +18,8 @@ use super::text;
 use crate::context::Context;
 use crate::error::{code, message};
 
-const CLASSIC: &str = "classic";
 /// The bits of Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that can be done to a group.
-const ALL_GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+pub(super) const ALL_GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 /// This many deletions of one request share a commit.
 const DELETIONS_AT_ONCE: usize = 16;
 
@@ -34,13 +33,15 @@ pub(crate) async fn list_groups(cx: Context<'_>, request: ListGroupsRequest) -> 
         move |name: &str| names.is_empty() || names.contains(&name.to_ascii_lowercase())
     };
     let (wants_state, wants_type) = (filter(request.states_filter), filter(request.types_filter));
-    let listed =
-        groups.into_iter().filter(|it| wants_type(CLASSIC) && wants_state(it.state.name())).map(|it| {
+    let listed = groups
+        .into_iter()
+        .filter(|it| wants_type(it.kind.name()) && wants_state(it.state.name()))
+        .map(|it| {
             ListedGroup::default()
                 .with_group_id(GroupId(text(&it.group)))
                 .with_protocol_type(text(&it.protocol_type))
                 .with_group_state(it.state.name().into())
-                .with_group_type(CLASSIC.into())
+                .with_group_type(it.kind.name().into())
         });
     ListGroupsResponse::default().with_groups(listed.collect())
 }
@@ -59,10 +60,12 @@ pub(crate) async fn describe_groups(
         let mut group = match cx.broker.describe_group(&id).await {
             Ok(description) => described(description),
             // Before version 6 the state alone says that there is no such group.
-            Err(error @ Error::Group(loglane_groups::Error::GroupNotFound)) => {
-                if cx.version >= 6 { failed(&error) } else { DescribedGroup::default() }
-                    .with_group_state("Dead".into())
-            }
+            Err(
+                error @ Error::Group(
+                    loglane_groups::Error::GroupNotFound | loglane_groups::Error::OtherKind(_),
+                ),
+            ) => if cx.version >= 6 { failed(&error) } else { DescribedGroup::default() }
+                .with_group_state("Dead".into()),
             Err(error) => failed(&error),
         };
         if request.include_authorized_operations && group.error_code == 0 {
@@ -107,7 +110,7 @@ pub(crate) async fn delete_groups(cx: Context<'_>, request: DeleteGroupsRequest)
     DeleteGroupsResponse::default().with_results(results)
 }
 
-fn distinct(mut ids: Vec<GroupId>) -> Vec<GroupId> {
+pub(super) fn distinct(mut ids: Vec<GroupId>) -> Vec<GroupId> {
     let mut seen = HashSet::new();
     ids.retain(|id| seen.insert(id.clone()));
     ids

@@ -15,7 +15,7 @@ use loglane_groups::Reply;
 use loglane_groups::classic::{Identity, Join, Joined, Leaver, Protocol, Sync};
 use uuid::Uuid;
 
-use super::{outcome_code, text};
+use super::{client_host, outcome_code, text};
 use crate::context::Context;
 use crate::error::{Code, code};
 
@@ -37,8 +37,7 @@ pub(crate) async fn join_group(cx: Context<'_>, request: JoinGroupRequest) -> Jo
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
         client_id: cx.client_id(),
-        // As Java prints an address, which is what Kafka's tools show.
-        client_host: &format!("/{}", cx.peer().ip()),
+        client_host: &client_host(&cx),
         session_timeout,
         // Version 0 has none, which reads as -1.
         rebalance_timeout: u64::try_from(request.rebalance_timeout_ms)

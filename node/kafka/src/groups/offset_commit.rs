@@ -1,5 +1,7 @@
 //! OffsetCommit and OffsetDelete.
 
+use std::time::Duration;
+
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -9,8 +11,8 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
 };
-use loglane_groups::Commit;
 use loglane_groups::classic::Identity;
+use loglane_groups::{Commit, Committer};
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 
 use super::outcome_code;
@@ -42,7 +44,9 @@ pub(crate) async fn offset_commit(cx: Context<'_>, request: OffsetCommitRequest)
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let pending = cx.broker.commit_offsets(&request.group_id, who, &commits).await;
+    let retention = u64::try_from(request.retention_time_ms).ok().map(Duration::from_millis);
+    let committer = Committer { who, knows_epochs: cx.version >= 9, retention };
+    let pending = cx.broker.commit_offsets(&request.group_id, committer, &commits).await;
     cx.ordered();
     let outcomes = async { pending?.committed().await }.await;
 

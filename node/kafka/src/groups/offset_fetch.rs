@@ -73,7 +73,9 @@ fn query(group: &OffsetFetchRequestGroup) -> OffsetQuery<'_> {
         });
         topics.collect()
     });
-    OffsetQuery { group: &group.group_id, topics }
+    let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+    let member = is_member.then(|| (group.member_id.as_deref().unwrap_or_default(), group.member_epoch));
+    OffsetQuery { group: &group.group_id, topics, member }
 }
 
 fn answer(

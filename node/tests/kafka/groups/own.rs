@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use rustix::process::Signal;
 use uuid::Uuid;
 
+use super::consumer::Consumer;
 use super::member::{Member, commit_errors, coordinator, new_group};
 use crate::support::*;
 
@@ -24,6 +25,15 @@ fn start(settings: &[&str]) -> (Cluster, Member, i32) {
     let id = preferred_coordinator(&cluster, &group);
     let member = Member::new(&cluster, &group, &cluster.create_topic(2, &[]));
     (cluster, member, id)
+}
+
+fn grow(cluster: &Cluster, topic: &Topic, partitions: i32) {
+    let grown = CreatePartitionsTopic::default().with_name(topic.name.clone()).with_count(partitions);
+    let request = CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(None)]);
+    assert_eq!(
+        error(cluster.any().call(3, &request.with_timeout_ms(TIMEOUT_MS)).results[0].error_code),
+        None
+    );
 }
 
 /// Commits as a client would: on a busy machine a lease can lapse with no fault behind it.
@@ -165,11 +175,64 @@ fn group_rebalances_when_its_topic_appears_or_grows() {
     a.settle();
     assert_eq!(a.heartbeat(), None);
 
-    let grown =
-        CreatePartitionsTopic::default().with_name(topic_name(&name)).with_count(2).with_assignments(None);
-    let request = CreatePartitionsRequest::default().with_topics(vec![grown]).with_timeout_ms(TIMEOUT_MS);
-    assert_eq!(error(cluster.any().call(3, &request).results[0].error_code), None);
+    grow(&cluster, &a.topic, 2);
     a.await_rebalance();
+}
+
+#[test]
+fn added_partitions_are_read_from_their_first_record_by_groups_already_subscribed() {
+    let cluster = Cluster::shared();
+    let mut new = Consumer::alone(&cluster, 1);
+    let topic = new.member.topic.clone();
+    let mut old = Member::new(&cluster, &new_group(), &topic);
+    old.settle();
+    grow(&cluster, &topic, 2);
+    assert_eq!(error(cluster.leader(&topic, 1).produce(&topic, 1, batch(&[b"first"])).error_code), None);
+
+    new.await_share(2);
+    old.await_rebalance();
+    old.settle();
+    let mut late = Member::new(&cluster, &new_group(), &topic);
+    late.settle();
+    // With no offset a client goes by `auto.offset.reset`, and `latest` would skip the record.
+    for (member, expected) in [(&mut new.member, [-1, 0]), (&mut old, [-1, 0]), (&mut late, [-1, -1])] {
+        let partitions = member.client.call(7, &member.fetch_request()).topics.remove(0).partitions;
+        assert_eq!(partitions.iter().map(|it| it.committed_offset).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn kip_848_members_keep_epochs_and_partitions_through_failovers_even_while_revoking() {
+    let (mut cluster, first, id) = start(&[]);
+    let mut a = Consumer::new(first);
+    a.join();
+    a.await_share(2);
+    let mut b = a.peer(&cluster);
+    b.join();
+    let not_yet_revoked = a.request();
+    a.await_share(1);
+    assert_eq!(a.member.commit(1), None);
+
+    let fail_over = |cluster: &Cluster, consumers: [&mut Consumer; 2], before: &_| {
+        for consumer in consumers {
+            consumer.member.reconnect(cluster);
+            assert_eq!(&consumer.describe(), before);
+        }
+    };
+    let revoking = a.describe();
+    cluster.kill(id);
+    fail_over(&cluster, [&mut a, &mut b], &revoking);
+    assert_eq!((a.send(&not_yet_revoked), b.heartbeat(), b.owned.len()), (None, None, 0));
+    a.shrink_to(1);
+    b.shrink_to(1);
+
+    let stable = a.describe();
+    cluster.ids().into_iter().filter(|&other| other != id).for_each(|other| cluster.kill(other));
+    cluster.restart(&[1, 2, 3]);
+    preferred_coordinator(&cluster, &a.member.group);
+    fail_over(&cluster, [&mut a, &mut b], &stable);
+    assert_eq!((a.heartbeat(), b.heartbeat(), a.member.committed()), (None, None, Some(1)));
+    assert_eq!(a.describe(), stable);
 }
 
 #[test]

@@ -71,13 +71,16 @@ impl Cluster {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         shared.upgrade().unwrap_or_else(|| {
-            let cluster = Arc::new(match std::env::var("KAFKA_TEST_BOOTSTRAP") {
-                Ok(bootstrap) => Self::discover(&bootstrap),
-                Err(_) => Self::start(3, &[]),
-            });
+            let cluster = Arc::new(Self::foreign_or_start(3, &[]));
             *shared = Arc::downgrade(&cluster);
             cluster
         })
+    }
+
+    /// Like [`Self::start`], but the cluster at `KAFKA_TEST_BOOTSTRAP` if that is set.
+    pub fn foreign_or_start(nodes: i32, settings: &[&str]) -> Self {
+        let foreign = std::env::var("KAFKA_TEST_BOOTSTRAP");
+        foreign.map_or_else(|_| Self::start(nodes, settings), |bootstrap| Self::discover(&bootstrap))
     }
 
     fn discover(bootstrap: &str) -> Self {
