@@ -10,6 +10,7 @@ pub mod coordinator;
 mod data;
 mod error;
 pub mod fetch;
+pub mod insight;
 pub mod offsets;
 pub mod produce;
 
@@ -34,6 +35,7 @@ pub struct Broker {
     settings: Settings,
     control: Control,
     coordinator: coordinator::Runtime,
+    insight: insight::Memory,
     validator: produce::Validator,
     /// The data lanes of which this node has a replica.
     lanes: RwLock<FxHashMap<LaneId, Lane<DataMachine>>>,
@@ -48,6 +50,7 @@ impl Broker {
             host,
             settings,
             coordinator: coordinator::Runtime::default(),
+            insight: insight::Memory::default(),
             validator: produce::Validator::default(),
             lanes: RwLock::default(),
             tasks: TaskTracker::new(),

@@ -13,4 +13,4 @@ mod topic;
 pub use definition::{ConfigError, Described, Source, Synonym, ValueType, excerpt, nearest};
 pub use group::{GroupConfig, GroupOverrides};
 pub use settings::{IoBackend, MigrationPolicy, Settings};
-pub use topic::{AsyncFlush, Overrides, TimestampType, TopicConfig};
+pub use topic::{AsyncFlush, Overrides, Retention, TimestampType, TopicConfig};

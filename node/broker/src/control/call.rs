@@ -1,4 +1,6 @@
 //! How a request reaches the control lane's leader from any node, and how its effect is awaited everywhere.
+//!
+//! A node has one service for its peers' calls, so questions to partitions' leaders pass through here too.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,6 +14,7 @@ use prost::{Message, Oneof};
 use tokio::time::Instant;
 
 use super::member;
+use crate::insight::sounding::Probes;
 use crate::{Broker, Error};
 
 /// Goes up when an older node would misread a call.
@@ -28,7 +31,7 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
 struct Call {
     #[prost(uint32, tag = "1")]
     format: u32,
-    #[prost(oneof = "Ask", tags = "2, 3")]
+    #[prost(oneof = "Ask", tags = "2, 3, 4")]
     ask: Option<Ask>,
 }
 
@@ -40,6 +43,9 @@ enum Ask {
     /// Of any node.
     #[prost(message, tag = "3")]
     Settle(Settle),
+    /// Of a node that leads the partitions.
+    #[prost(message, tag = "4")]
+    Sound(Probes),
 }
 
 #[derive(Message)]
@@ -160,17 +166,29 @@ impl Broker {
         }
     }
 
+    /// The encoded reply, unless the node fails to give one in time.
+    pub(crate) async fn ask_for_soundings(
+        &self,
+        node: NodeId,
+        probes: Probes,
+        deadline: Instant,
+    ) -> Option<Bytes> {
+        self.within(deadline, self.call_while_alive(node, Call::encoded(Ask::Sound(probes)))).await?
+    }
+
+    async fn call_while_alive(&self, node: NodeId, call: Bytes) -> Option<Bytes> {
+        tokio::select! {
+            reply = self.host.call(node, call) => reply.ok(),
+            () = self.until(|| !self.host.is_alive(node)) => None,
+        }
+    }
+
     async fn settle_everywhere(&self, mut settle: Settle) {
         settle.lanes.sort_unstable();
         settle.lanes.dedup();
         let call = Call::encoded(Ask::Settle(settle));
-        let settle_on = async |node: NodeId| {
-            tokio::select! {
-                _ = self.host.call(node, call.clone()) => {}
-                () = self.until(|| !self.host.is_alive(node)) => {}
-            }
-        };
-        join_all(self.cluster().nodes.into_iter().map(|node| settle_on(node.id()))).await;
+        join_all(self.cluster().nodes.into_iter().map(|node| self.call_while_alive(node.id(), call.clone())))
+            .await;
     }
 }
 
@@ -181,6 +199,7 @@ impl Broker {
             Ask::Decide(decide) => {
                 Some(self.decide_as_leader(&decide.requests).await?.encode_to_vec().into())
             }
+            Ask::Sound(probes) => Some(self.answer_probes(probes).await),
             Ask::Settle(Settle { version, lanes }) => {
                 let settled = || {
                     let known = self.metadata().version() >= version;

@@ -118,10 +118,18 @@ pub struct TopicConfig {
     /// `None` when every write is synced before its answer.
     pub flush: Option<AsyncFlush>,
     pub min_insync_replicas: usize,
+    pub retention: Retention,
     pub timestamp_type: TimestampType,
     timestamp_before_max_ms: i64,
     timestamp_after_max_ms: i64,
     compacted: bool,
+}
+
+/// How much of a partition is kept. `None` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub time: Option<Duration>,
+    pub bytes: Option<u64>,
 }
 
 /// How much an `acks=1` producer may have been told is written while it is not yet synced.
@@ -146,6 +154,7 @@ impl TopicConfig {
         let set = |name| overrides.levels(row(name), settings).next().map(|winner| winner.value);
         let value = |name| set(name).or(row(name).default.map(String::from)).unwrap_or_default();
         let number = |name| value(name).parse::<i64>().expect("checked against the table");
+        let limit = |name| u64::try_from(number(name)).ok().filter(|_| value(name) != UNBOUNDED);
         let flush = match (set("flush.messages"), set("flush.ms")) {
             (None, None) => None,
             (messages, _) => Some(AsyncFlush {
@@ -157,6 +166,10 @@ impl TopicConfig {
             max_message_bytes: number("max.message.bytes") as usize,
             flush: flush.filter(|flush| flush.messages > 1 && !flush.interval.is_zero()),
             min_insync_replicas: number("min.insync.replicas") as usize,
+            retention: Retention {
+                time: limit("retention.ms").map(Duration::from_millis),
+                bytes: limit("retention.bytes"),
+            },
             timestamp_type: match value("message.timestamp.type").as_str() {
                 "LogAppendTime" => TimestampType::LogAppendTime,
                 _ => TimestampType::CreateTime,

@@ -1,0 +1,202 @@
+//! How a group is doing, why it is stuck, and moving it elsewhere in its topics.
+//!
+//! The group's coordinator answers; other nodes say [`Error::NotCoordinator`]. It asks the partitions' leaders
+//! (`sounding`), remembers what it saw for the next time (`progress`), and leaves the judging to plain rules
+//! (`retention`, `diagnosis`).
+
+mod diagnosis;
+mod finding;
+mod progress;
+mod retention;
+mod seek;
+pub(crate) mod sounding;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use loglane_groups::{Committed, View};
+use loglane_records::Offset;
+use loglane_state::Topic;
+use tokio::task::coop::consume_budget;
+
+pub use self::diagnosis::Patience;
+pub use self::finding::{Finding, Who};
+pub(crate) use self::progress::Memory;
+pub use self::seek::{Scope, Shift, Sought, Target};
+use self::sounding::Probe;
+use crate::coordinator::OffsetQuery;
+use crate::{Broker, Error};
+
+/// How far behind a group is on each partition that it subscribes to or has an offset for.
+#[derive(Clone, Debug, Default)]
+pub struct Lag {
+    /// By topic name and partition.
+    pub partitions: Vec<PartitionLag>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionLag {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    /// Whether a member subscribes to the topic.
+    pub subscribed: bool,
+    /// The member that has the partition, even if it is giving it up.
+    pub owner: Option<Arc<str>>,
+    pub committed: Option<Offset>,
+    /// The high watermark, or why the partition's leader did not give it.
+    pub end: Result<Offset, Error>,
+    /// `None` unless both offsets are known.
+    pub backlog: Option<Backlog>,
+}
+
+/// The records from the committed offset to the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub records: u64,
+    /// The lag in time: how old the oldest unread record is.
+    pub age: Duration,
+    /// For how long, at least, records have waited with the offset standing still.
+    pub still_for: Duration,
+    /// When retention deletes an unread record if things go on as they are. `None` is never.
+    pub overtaken_in: Option<Duration>,
+}
+
+/// A group's lag, and what is wrong with it.
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    pub lag: Lag,
+    /// Empty for a healthy group.
+    pub findings: Vec<Finding>,
+}
+
+/// A group as its coordinator has it.
+struct Standing {
+    view: View,
+    places: BTreeMap<(Arc<str>, i32), Place>,
+}
+
+/// What a group has to do with one partition.
+struct Place {
+    topic: Arc<Topic>,
+    subscribed: bool,
+    owner: Option<Arc<str>>,
+    committed: Option<Committed>,
+}
+
+impl Lag {
+    pub fn records(&self) -> u64 {
+        self.backlogs().map(|backlog| backlog.records).sum()
+    }
+
+    /// That of the partition that is furthest behind.
+    pub fn age(&self) -> Duration {
+        self.backlogs().map(|backlog| backlog.age).max().unwrap_or_default()
+    }
+
+    /// The soonest over all partitions. `None` is never.
+    pub fn overtaken_in(&self) -> Option<Duration> {
+        self.backlogs().filter_map(|backlog| backlog.overtaken_in).min()
+    }
+
+    fn backlogs(&self) -> impl Iterator<Item = Backlog> {
+        self.partitions.iter().filter_map(|partition| partition.backlog)
+    }
+}
+
+impl Broker {
+    pub async fn group_lag(&self, group: &str) -> Result<Lag, Error> {
+        Ok(self.measure(group, self.standing(group).await?.places).await)
+    }
+
+    pub async fn diagnose_group(&self, group: &str, patience: Patience) -> Result<Diagnosis, Error> {
+        let Standing { view, places } = self.standing(group).await?;
+        let (history, now_ms) = (self.group_history(group).await?, now_ms());
+        let lag = self.measure(group, places).await;
+        let case = diagnosis::Case::new(&view, &history, &lag, now_ms);
+        Ok(Diagnosis { findings: case.findings(patience), lag })
+    }
+
+    async fn standing(&self, group: &str) -> Result<Standing, Error> {
+        let view = self.view_group(group).await?;
+        let offsets =
+            self.fetch_offsets(&[OffsetQuery { group, topics: None, member: None }]).await.remove(0)?;
+        let place = |topic: &Arc<Topic>, subscribed| Place {
+            topic: topic.clone(),
+            subscribed,
+            owner: None,
+            committed: None,
+        };
+
+        let mut places = BTreeMap::new();
+        for topic in view.topics.iter().filter_map(|name| self.topic(name)) {
+            for index in 0..topic.lanes.len() as i32 {
+                places.insert((topic.name.clone(), index), place(&topic, true));
+                // A group may have a hundred thousand partitions.
+                consume_budget().await;
+            }
+        }
+        for offsets in offsets {
+            let Some(topic) = self.topic(&offsets.topic) else { continue };
+            for (index, committed) in offsets.partitions {
+                places.entry((topic.name.clone(), index)).or_insert_with(|| place(&topic, false)).committed =
+                    committed;
+                consume_budget().await;
+            }
+        }
+        for member in &view.members {
+            for share in member.assigned.iter().chain(&member.revoking) {
+                for &index in &share.partitions {
+                    if let Some(place) = places.get_mut(&(share.name.clone(), index)) {
+                        place.owner = Some(member.id.clone());
+                    }
+                    consume_budget().await;
+                }
+            }
+        }
+        Ok(Standing { view, places })
+    }
+
+    async fn measure(&self, group: &str, places: BTreeMap<(Arc<str>, i32), Place>) -> Lag {
+        let probes = places.iter().map(|(&(_, partition), place)| {
+            let unread = place.committed.as_ref().map(|committed| committed.offset.0);
+            (place.topic.clone(), Probe { partition, unread, ..Probe::default() })
+        });
+        let soundings = self.sound(probes.collect()).await;
+
+        let mut trail = self.insight.recall(group, now_ms());
+        let mut partitions = Vec::with_capacity(places.len());
+        for (((topic, partition), place), sounding) in places.into_iter().zip(soundings) {
+            let known = place.committed.as_ref().zip(sounding.as_ref().ok());
+            let backlog = known.map(|(committed, sounding)| {
+                let seen = progress::Seen {
+                    offset: committed.offset,
+                    committed_at_ms: committed.committed_at_ms,
+                    sounding,
+                };
+                trail.follow((place.topic.serial, partition), seen, place.topic.config.retention)
+            });
+            partitions.push(PartitionLag {
+                topic,
+                partition,
+                subscribed: place.subscribed,
+                owner: place.owner,
+                committed: place.committed.map(|committed| committed.offset),
+                end: sounding.map(|sounding| Offset(sounding.end)),
+                backlog,
+            });
+            consume_budget().await;
+        }
+        self.insight.keep(group, trail);
+        Lag { partitions }
+    }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+/// Zero if `then_ms` lies ahead, as a producer's or another node's clock can make it.
+fn elapsed(then_ms: i64, now_ms: i64) -> Duration {
+    Duration::from_millis(now_ms.saturating_sub(then_ms).try_into().unwrap_or(0))
+}
