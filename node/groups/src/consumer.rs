@@ -28,7 +28,7 @@ use loglane_records::TopicId;
 
 use self::member::{Member, Members};
 pub use self::messages::{Heartbeat, Standing};
-use self::record::{Current, Details, EpochValue};
+use self::record::{Current, Details, EpochValue, Topics};
 use self::subscriptions::Subscriptions;
 use crate::admin::{Kind, Listing, State};
 use crate::deadlines::Deadlines;
@@ -59,6 +59,8 @@ pub(crate) struct Group {
     story: Option<Story>,
     /// Who had each partition that has changed hands in this rebalance, and who has it now.
     moves: BTreeMap<Partition, [Option<Arc<str>>; 2]>,
+    /// The topics that were dropped in this rebalance, so that their moves have names.
+    dropped_topics: Topics,
 }
 
 impl Group {
@@ -75,6 +77,7 @@ impl Group {
             invited: Deadlines::default(),
             story: None,
             moves: BTreeMap::new(),
+            dropped_topics: Topics::new(),
         }
     }
 

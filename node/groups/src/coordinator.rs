@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_assignors::Assignor;
-
 use crate::classic::{Identity, Join, Leaver, Sync};
 use crate::codec::MAX_STRING_BYTES;
 use crate::consumer::{Heartbeat, Standing};
@@ -70,12 +68,7 @@ impl<'a> Coordinator<'a> {
     /// Joins, stays in or leaves a consumer group. An answer that only confirms the member's epoch may be
     /// sent at once. Any other holds once all records so far are committed.
     pub fn consumer_heartbeat(&mut self, group: &str, beat: &Heartbeat<'_>) -> Result<Standing, Error> {
-        beat.check(group)?;
-        let is_offered =
-            |name| Assignor::from_name(name).is_some_and(|it| self.cx.config.assignors.contains(&it));
-        if !beat.assignor.is_none_or(is_offered) {
-            return Err(Error::UnsupportedAssignor);
-        }
+        beat.check(group, self.cx.config)?;
         self.with_group(group, |group, step| group.consumer_heartbeat(beat, step))
     }
 

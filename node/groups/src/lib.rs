@@ -1,4 +1,5 @@
-//! Loglane's consumer group rules: membership, rebalances and committed offsets.
+//! Loglane's consumer group rules: membership and rebalances in both of Kafka's protocols, their history,
+//! and committed offsets.
 //!
 //! This crate does no I/O, reads no clock and draws no random number. A [`Shard`] is one partition of
 //! `__consumer_offsets`. Every replica applies that partition's committed records to it. The leader

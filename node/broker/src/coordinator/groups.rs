@@ -57,6 +57,8 @@ impl Broker {
 
     /// Joins, stays in or leaves a consumer group. Only an answer with news waits, for its commit.
     pub async fn consumer_heartbeat(&self, group: &str, beat: Heartbeat<'_>) -> Result<Standing, Error> {
+        // As in Kafka, any node says that a request is invalid.
+        beat.check(group, self.group_settings())?;
         let rule = |coordinator: &mut Coordinator<'_>| coordinator.consumer_heartbeat(group, &beat);
         let pending = match beat.has_details() {
             true => self.run_rule(group, rule).await?,

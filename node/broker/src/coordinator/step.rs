@@ -53,11 +53,14 @@ impl Broker {
         Pending { outcome, ticket }
     }
 
+    pub(super) fn group_settings(&self) -> &Config {
+        self.coordinator.config.get_or_init(|| config(self.settings()))
+    }
+
     pub(super) fn with_context<T>(&self, run: impl FnOnce(Context<'_>) -> T) -> T {
-        let config = self.coordinator.config.get_or_init(|| config(self.settings()));
         let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         let now = Now { instant: Instant::now().into_std(), unix_ms };
-        run(Context { now, config, catalog: &LocalCatalog(&self.metadata()) })
+        run(Context { now, config: self.group_settings(), catalog: &LocalCatalog(&self.metadata()) })
     }
 }
 

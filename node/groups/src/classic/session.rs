@@ -62,6 +62,7 @@ impl Group {
         let ids: Vec<_> = self.members.iter().map(|member| member.id.clone()).collect();
         ids.iter().for_each(|id| _ = self.remove(id, Error::UnknownMember, step));
         self.withdraw_invitations();
+        self.phase = Phase::Empty;
         self.open_window(Cause::Seek, step);
         self.close_window_if_due(step);
         ids

@@ -76,7 +76,7 @@ impl Group {
         let protocol = protocol.filter(|_| sync.protocol_type.is_none_or(|it| it == CONSUMER));
         let protocol = protocol.ok_or(Error::InconsistentProtocol)?;
         // One that has partitions to give up must hear which, however far the group has moved on.
-        if member.current.epoch < self.epoch && member.current.revoking.is_empty() {
+        if member.current.epoch < self.assignment_epoch && member.current.revoking.is_empty() {
             return Err(Error::RebalanceInProgress);
         }
         let synced = Synced {
@@ -95,7 +95,7 @@ impl Group {
         self.update_target(step);
         self.end_story_if_settled(step);
         let member = self.classic_member(who)?;
-        let must_join = member.current.epoch < self.epoch
+        let must_join = member.current.epoch < self.assignment_epoch
             || (self.unsettled.contains(&member.id) && !self.is_blocked(member));
         let member = self.members.present(who.member_id);
         if must_join {

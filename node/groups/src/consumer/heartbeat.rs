@@ -134,6 +134,8 @@ impl Group {
         if is_new_process {
             (member.current.epoch, member.current.previous_epoch) = (self.epoch, self.epoch);
             member.store(&self.id, step);
+            // What it inherits and may not keep must be gone before it hears of this epoch.
+            self.assign_after.take_if(|_| !member.current.assigned.is_empty());
         } else {
             member.store_details(&self.id, step);
         }

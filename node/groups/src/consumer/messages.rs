@@ -6,6 +6,7 @@ use loglane_records::TopicId;
 
 use super::Partition;
 use crate::codec::MAX_STRING_BYTES;
+use crate::context::Config;
 use crate::error::Error;
 use crate::view::TopicPartitions;
 
@@ -45,7 +46,7 @@ pub struct Standing {
 
 impl Heartbeat<'_> {
     /// Checks what can be checked without the group.
-    pub(crate) fn check(&self, group: &str) -> Result<(), Error> {
+    pub fn check(&self, group: &str, config: &Config) -> Result<(), Error> {
         let is_blank = |text: &str| text.trim().is_empty();
         let joins = self.member_epoch == JOIN;
         let ids = [group, self.member_id, self.client_id].into_iter().chain(self.instance_id);
@@ -71,7 +72,12 @@ impl Heartbeat<'_> {
         } else if self.member_epoch < AWAY {
             "the member epoch is invalid"
         } else {
-            return Ok(());
+            let is_offered = |name| config.assignors.iter().any(|it| it.name() == name);
+            return if self.assignor.is_none_or(is_offered) {
+                Ok(())
+            } else {
+                Err(Error::UnsupportedAssignor)
+            };
         };
         Err(Error::InvalidHeartbeat(fault))
     }

@@ -71,13 +71,16 @@ impl Group {
         let mut gained = Vec::new();
         member.act_by = None;
         if must_revoke {
+            // A late commit for what it has just released must not pass for a current one.
+            member.current.epoch = old_epoch.saturating_add((!released.is_empty()).into());
             member.current.revoking = lost;
             member.expect_action(step);
             self.timers.lower(id, member.deadline());
         } else {
-            member.current.epoch = self.epoch;
+            let epoch = old_epoch.max(self.assignment_epoch);
+            member.current.epoch = epoch;
             gained.extend(member.missing().filter(|&&partition| taken.insert(partition)));
-            member.current.assigned.extend(gained.iter().map(|&partition| (partition, self.epoch)));
+            member.current.assigned.extend(gained.iter().map(|&partition| (partition, epoch)));
         }
         let has_changed = has_lost || !gained.is_empty();
         if has_changed || !released.is_empty() || member.current.epoch != old_epoch {

@@ -18,6 +18,8 @@ use crate::record::{LOGLANE_TAG, new_value, open_value};
 
 const VERSION: i16 = 0;
 const CLASSIC_TAG: usize = 0;
+/// Keeps the record of a group's topics within one write. A new coordinator takes any others for new.
+const MAX_STORED_TOPICS: usize = 20_000;
 
 /// Kafka's `ConsumerGroupMetadataValue`.
 pub(crate) struct EpochValue {
@@ -239,6 +241,7 @@ pub(crate) fn decode_topics(bytes: &[u8]) -> Result<Topics, Malformed> {
 
 pub(super) fn encode_topics(topics: &Topics) -> Bytes {
     let mut out = new_value(VERSION);
+    let topics = topics.iter().take(MAX_STORED_TOPICS);
     put_varint(&mut out, topics.len() + 1);
     for (id, topic) in topics {
         out.put_slice(id.0.as_bytes());

@@ -17,6 +17,7 @@ impl Group {
     pub fn expire(&mut self, step: &mut Step<'_>) {
         let now = step.cx.now.instant;
         while self.invited.pop_due(now).is_some() {}
+        let count = self.members.len();
         while let Some(id) = self.timers.pop_due(now) {
             let member = self.members.present(&id);
             if member.deadline() > now {
@@ -27,20 +28,24 @@ impl Group {
             if let Some(story) = self.story.as_mut().filter(|_| self.unsettled.contains(&id)) {
                 story.waited_for = Some(id.clone());
             }
-            self.expel(&id, cause, step);
+            self.remove(&id, cause(id.clone()), step);
         }
+        self.rebalance_if_below(count, step);
     }
 
     pub fn leave(&mut self, leavers: &[Leaver<'_>], step: &mut Step<'_>) -> Vec<Result<(), Error>> {
+        let count = self.members.len();
         let outcomes = leavers.iter().map(|leaver| {
             let member = match (leaver.member_id, leaver.instance_id) {
                 ("", Some(instance)) => self.members.by_instance(instance).ok_or(Error::UnknownMember)?,
                 (id, instance) => self.members.identify(id, instance)?,
             };
-            self.expel(&member.id.clone(), Cause::Left, step);
+            self.remove(&member.id.clone(), Cause::Left(member.id.clone()), step);
             Ok(())
         });
-        outcomes.collect()
+        let outcomes = outcomes.collect();
+        self.rebalance_if_below(count, step);
+        outcomes
     }
 
     pub fn evict(&mut self, name: &str, step: &mut Step<'_>) -> Result<(), Error> {
@@ -53,19 +58,26 @@ impl Group {
     pub fn fence_all(&mut self, step: &mut Step<'_>) -> Vec<Arc<str>> {
         self.story = Some(Story::new(Cause::Seek, step));
         let ids: Vec<_> = self.members.iter().map(|member| member.id.clone()).collect();
-        ids.iter().for_each(|id| self.remove(id, step));
+        ids.iter().for_each(|id| self.remove(id, Cause::Seek, step));
         self.withdraw_invitations();
         self.next_epoch(Cause::Seek, step);
         ids
     }
 
     pub(super) fn expel(&mut self, id: &Arc<str>, cause: fn(Arc<str>) -> Cause, step: &mut Step<'_>) {
-        self.story.get_or_insert_with(|| Story::new(cause(id.clone()), step));
-        self.remove(id, step);
+        self.remove(id, cause(id.clone()), step);
         self.next_epoch(cause(id.clone()), step);
     }
 
-    fn remove(&mut self, id: &Arc<str>, step: &mut Step<'_>) {
+    /// One new epoch, however many members have been removed since there were `count`.
+    fn rebalance_if_below(&mut self, count: usize, step: &mut Step<'_>) {
+        if let Some(story) = self.story.as_ref().filter(|_| self.members.len() < count) {
+            self.next_epoch(story.cause().clone(), step);
+        }
+    }
+
+    fn remove(&mut self, id: &Arc<str>, cause: Cause, step: &mut Step<'_>) {
+        self.story.get_or_insert_with(|| Story::new(cause, step));
         let Some(member) = self.take_out(id) else { return };
         member.erase(&self.id, step);
         member.current.held().for_each(|&partition| self.note_move(partition, Some(id), None));

@@ -1,5 +1,6 @@
 //! The group epoch, and the target assignment that follows it.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ impl Group {
     /// Catches up with the topics, and computes a target if one is due. Cheap if nothing has changed.
     pub(super) fn update_target(&mut self, step: &mut Step<'_>) {
         if let Some(before) = self.subscriptions.refresh(step.cx.catalog) {
-            self.topics_changed(&before, step);
+            self.topics_changed(before, step);
         }
         if self.epoch != self.assignment_epoch && self.assign_after.is_none_or(|at| at <= step.cx.now.instant)
         {
@@ -42,16 +43,18 @@ impl Group {
         }
     }
 
-    fn topics_changed(&mut self, before: &Topics, step: &mut Step<'_>) {
+    fn topics_changed(&mut self, mut before: Topics, step: &mut Step<'_>) {
         self.store_topics(step);
         let topics = self.subscriptions.topics();
         let counts = topics.iter().filter_map(|(id, topic)| Some((&*topic.name, before.get(id)?.partitions)));
         step.start_added_partitions(&self.id, counts);
         if self.epoch == self.assignment_epoch {
-            let changed = topics.iter().chain(before).find(|(id, _)| topics.get(id) != before.get(id));
+            let changed = topics.iter().chain(&before).find(|(id, _)| topics.get(id) != before.get(id));
             let name = changed.map(|(_, topic)| topic.name.clone()).unwrap_or_default();
             self.next_epoch(Cause::TopicChanged(name), step);
         }
+        before.retain(|id, _| !self.subscriptions.topics().contains_key(id));
+        self.dropped_topics.append(&mut before);
     }
 
     /// The assignor that most members ask for. A tie goes to the first in the broker's list.
@@ -106,9 +109,14 @@ impl Group {
     pub(super) fn end_story_if_settled(&mut self, step: &mut Step<'_>) {
         let is_settled = self.epoch == self.assignment_epoch && self.unsettled.is_empty();
         let Some(story) = self.story.take_if(|_| is_settled) else { return };
-        let topics = self.subscriptions.topics();
-        let moves = std::mem::take(&mut self.moves).into_iter().filter_map(|((id, index), [from, to])| {
-            Some(Move { topic: topics.get(&id)?.name.clone(), partition: index.cast_signed(), from, to })
+        let (topics, dropped) = (self.subscriptions.topics(), mem::take(&mut self.dropped_topics));
+        let moves = mem::take(&mut self.moves).into_iter().filter_map(|((id, index), [from, to])| {
+            Some(Move {
+                topic: topics.get(&id).or(dropped.get(&id))?.name.clone(),
+                partition: index.cast_signed(),
+                from,
+                to,
+            })
         });
         step.tell(&self.id, story, Kind::Consumer, self.epoch, self.members.len(), moves);
         self.store_epoch(step);

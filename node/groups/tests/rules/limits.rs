@@ -1,12 +1,15 @@
 //! Requests and groups that are too large for one write or one step.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use loglane_groups::classic::{Identity, Join, Protocol, Sync};
-use loglane_groups::{Deletion, Error, MAX_WRITE_BYTES, Reply, State, Waiter};
+use loglane_groups::consumer::Heartbeat;
+use loglane_groups::{
+    Catalog, Commit, Committer, Deletion, Error, HISTORY_LEN, MAX_WRITE_BYTES, Reply, State, Waiter,
+};
 
-use crate::world::{self, GROUP, World};
-
-const TOOL: Identity<'_> = Identity { member_id: "", instance_id: None, generation: -1 };
+use crate::world::{self, GROUP, TOOL, World};
 
 fn with_metadata(client: &str, bytes: usize) -> Join<'_> {
     let protocols = vec![Protocol { name: "range".into(), metadata: Bytes::from(vec![0; bytes]) }];
@@ -93,4 +96,74 @@ fn large_deleted_topic_is_purged_in_steps() {
         steps += 1;
     }
     assert_eq!((steps, world.stored_keys()), (3, 0));
+}
+
+#[test]
+fn offsets_take_few_rows_and_come_back_whole() {
+    let mut world = with_offsets(1000);
+    let by = Committer { retention: Some(Duration::from_secs(5)), ..TOOL };
+    world.step(|it| it.commit(GROUP, by, &[Commit { metadata: "note", ..world::commit("t", 500, 2) }]));
+    world.commit_all();
+    let before = world.step(|coordinator| coordinator.all_offsets(GROUP));
+    world.fail_over();
+    assert_eq!(world.step(|coordinator| coordinator.all_offsets(GROUP)), before);
+    assert_eq!(world.stored_keys(), 8);
+}
+
+#[test]
+fn large_group_expires_in_steps() {
+    let mut world = with_offsets(6000);
+    while world.tick_before(world.config.offsets_retention * 2) {
+        world.commit_all();
+    }
+    assert_eq!((world.committed_batches, world.stored_keys()), (1 + 3, 0));
+}
+
+#[test]
+fn history_keeps_the_last_rebalances_and_their_first_moves() {
+    let mut world = World::new();
+    world.topics.set("t", 500);
+    for _ in 0..40 {
+        for beat in [world::first_beat("a"), Heartbeat { member_epoch: -1, ..world::first_beat("a") }] {
+            world.step(|coordinator| coordinator.consumer_heartbeat(GROUP, &beat)).unwrap();
+        }
+    }
+    world.commit_all();
+    world.fail_over();
+    let history = world.step(|coordinator| coordinator.history(GROUP)).unwrap();
+    assert_eq!(history, world.rebalances[80 - usize::from(HISTORY_LEN)..]);
+    assert!(history.iter().all(|it| it.moved == 500 && (1..500).contains(&it.moves.len())));
+}
+
+#[test]
+fn members_that_join_one_by_one_cost_few_records_each() {
+    const MEMBERS: usize = 300;
+    let mut world = World::new();
+    world.topics.set("t", 900);
+    let topic = world.topics.find("t").unwrap().id;
+    let mut members = Vec::new();
+    // Every member sends a heartbeat between any two joins.
+    for round in 0..MEMBERS + 10 {
+        members.extend((round < MEMBERS).then(|| (format!("m{round}"), 0, Vec::new())));
+        for (id, epoch, owned) in &mut members {
+            let owned_now = Some(vec![(topic, &owned[..])]);
+            let beat = match *epoch {
+                0 => world::first_beat(id),
+                member_epoch => {
+                    Heartbeat { member_id: id, member_epoch, owned: owned_now, ..Heartbeat::default() }
+                }
+            };
+            let standing = world.step(|coordinator| coordinator.consumer_heartbeat(GROUP, &beat)).unwrap();
+            *epoch = standing.member_epoch;
+            if let Some(topics) = standing.assignment {
+                *owned = topics.into_iter().flat_map(|topic| topic.partitions).collect();
+            }
+        }
+        world.elapsed += Duration::from_millis(20);
+    }
+    world.commit_all();
+    assert!(members.iter().all(|(.., owned)| owned.len() == 3));
+    assert_eq!(world.step(|coordinator| coordinator.view(GROUP)).unwrap().state, State::Stable);
+    // A new epoch for everyone at each join would be 150 records for each member.
+    assert!(world.committed_records < 45 * MEMBERS, "{} records", world.committed_records);
 }

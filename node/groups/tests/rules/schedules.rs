@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use loglane_groups::classic::{Identity, Join, Joined, Leaver, Sync};
-use loglane_groups::{Error, Reply, State, Topics, Waiter};
+use loglane_groups::{Catalog, Error, Reply, State, Waiter};
 
 use crate::world::{self, GROUP, World};
 
@@ -22,10 +22,8 @@ const CALM_TICKS: usize = 300;
 
 #[test]
 fn partitions_have_one_owner_and_the_group_settles() {
-    let seeds =
-        std::env::var("LOGLANE_SEED").map_or(0..=SEEDS, |it| it.parse().map(|seed| seed..=seed).unwrap());
     let mut commits = 0;
-    for seed in seeds {
+    for seed in world::seeds(SEEDS) {
         println!("seed {seed}");
         let mut run = Run::new(seed);
         for tick in 0..FAULTY_TICKS + CALM_TICKS {
@@ -175,7 +173,9 @@ impl Run {
     fn stored_offsets(&mut self) -> BTreeMap<u8, i64> {
         let topics = self.world.step(|coordinator| coordinator.all_offsets(GROUP));
         let partitions = topics.into_iter().flat_map(|topic| topic.partitions);
-        partitions.map(|(index, committed)| (index as u8, committed.unwrap().offset.0)).collect()
+        let offsets = partitions.map(|(index, committed)| (index as u8, committed.unwrap().offset.0));
+        // An added partition starts at 0, which no consumer commits.
+        offsets.filter(|&(_, offset)| offset > 0).collect()
     }
 
     fn waiter(&mut self, consumer: &mut Consumer) -> Waiter {
@@ -243,7 +243,9 @@ impl Run {
         let Some(&partition) = self.rng.choice(partitions) else { return };
         self.counter += 1;
         let commit = world::commit("t", partition.into(), self.counter as i64);
-        if self.world.step(|coordinator| coordinator.commit(GROUP, consumer.identity(), &[commit]))
+        if self
+            .world
+            .step(|coordinator| coordinator.commit(GROUP, world::committer(consumer.identity()), &[commit]))
             == [Ok(())]
         {
             let owner = (consumer.generation, consumer.member_id.clone());

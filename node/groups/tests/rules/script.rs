@@ -3,6 +3,9 @@
 //! A line is a verb, words and `key=value` options. A client remembers the member id and generation
 //! that it was last told, and sends them unless an option says otherwise. Records commit after each
 //! line, except between `stall` and `resume`. The topic `t` exists, with two partitions.
+//! `consumers` has the verbs of KIP-848.
+
+mod consumers;
 
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Write};
@@ -10,7 +13,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use loglane_groups::classic::{Identity, Join, Leaver, Protocol, Sync};
-use loglane_groups::{Commit, Error, Reply, Waiter};
+use loglane_groups::{Commit, Committer, Error, Position, Reply, Waiter};
+use loglane_records::Offset;
 
 use crate::world::{self, GROUP, World};
 
@@ -74,6 +78,18 @@ fn partition(text: &str) -> (&str, i32) {
     (topic, index.parse().unwrap())
 }
 
+/// Reads `topic/partition:offset`.
+fn position(text: &str) -> Position<'_> {
+    let (place, offset) = text.split_once(':').unwrap();
+    let (topic, partition) = partition(place);
+    Position { topic, partition, offset: Offset(offset.parse().unwrap()) }
+}
+
+/// Reads `0,2`.
+fn indexes(text: &str) -> Vec<i32> {
+    text.split_terminator(',').map(|index| index.parse().unwrap()).collect()
+}
+
 fn verdicts(outcomes: Result<Vec<Result<(), Error>>, Error>) -> String {
     let verdict =
         |outcome: Result<(), Error>| outcome.map_or_else(|error| format!("{error:?}"), |()| "ok".into());
@@ -85,6 +101,13 @@ fn verdicts(outcomes: Result<Vec<Result<(), Error>>, Error>) -> String {
 
 fn plain(value: impl Debug) -> String {
     format!("{value:?}").replace('"', "")
+}
+
+fn share(assignment: &[u8]) -> String {
+    match assignment {
+        [0, ..] => format!("t{:?}", world::assigned(assignment)),
+        _ => assignment.escape_ascii().to_string(),
+    }
 }
 
 impl Play {
@@ -114,6 +137,22 @@ impl Play {
             ["set", "max_members", count] => world.config.max_members = count.parse().unwrap(),
             ["set", "max_metadata", len] => world.config.max_metadata_len = len.parse().unwrap(),
             ["set", "initial_delay", delay] => world.config.initial_rebalance_delay = duration(delay),
+            ["set", "max_consumers", count] => world.config.max_consumer_members = count.parse().unwrap(),
+            ["set", "retention", time] => world.config.offsets_retention = duration(time),
+            ["set", "upgrade", on] => world.config.may_upgrade = on == "on",
+            ["set", "downgrade", on] => world.config.may_downgrade = on == "on",
+            ["view"] => self.view(group),
+            ["history"] => self.history(group),
+            ["seek", ref positions @ ..] => {
+                let positions: Vec<_> = positions.iter().map(|it| position(it)).collect();
+                let outcome = world.step(|coordinator| coordinator.seek(group, &positions));
+                self.say(plain(outcome));
+            }
+            ["evict", member] => {
+                let outcome = world.step(|coordinator| coordinator.evict(group, member));
+                self.say(plain(outcome));
+            }
+            ["beat", name, ref rest @ ..] => self.beat(name, rest, line),
             ["topic", name, "deleted"] => world.topics.delete(name),
             ["topic", name, "unheard-of"] => _ = world.topics.forget(name),
             ["topic", name, partitions] => world.topics.set(name, partitions.parse().unwrap()),
@@ -183,7 +222,8 @@ impl Play {
         match verb {
             "join" => {
                 let waiter = self.waiter(name);
-                let metadata = world::subscription(line.option("topics", "t").split(','));
+                let owned = indexes(line.option("owned", ""));
+                let metadata = world::subscription(line.option("topics", "t").split(','), &owned);
                 let protocols = line.option("protocols", "range").split_terminator(',');
                 let join = Join {
                     instance_id,
@@ -198,12 +238,15 @@ impl Play {
                 };
                 self.world.step(|coordinator| coordinator.join(group, join, waiter));
             }
-            // `sync a a:0 b:1` assigns "0" to a and "1" to b.
+            // `sync a a:0 b:1` assigns the bytes "0" to a and "1" to b. `a:t/0,1` assigns as consumers do.
             "sync" => {
                 let waiter = self.waiter(name);
-                let shares = rest.iter().map(|share| share.split_once(':').unwrap());
-                let assignments =
-                    shares.map(|(to, share)| (&*self.clients[to].member_id, share.as_bytes())).collect();
+                let shares = rest.iter().map(|share| share.split_once(':').unwrap()).map(|(to, share)| {
+                    let bytes = share.strip_prefix("t/").map(|it| world::assignment(&indexes(it)));
+                    (&*self.clients[to].member_id, bytes.unwrap_or(share.into()))
+                });
+                let shares: Vec<_> = shares.collect();
+                let assignments = shares.iter().map(|(to, share)| (*to, &share[..])).collect();
                 let sync = Sync {
                     who,
                     protocol_type: None,
@@ -218,18 +261,23 @@ impl Play {
             }
             // `commit a t/0:5` commits offset 5.
             "commit" => {
-                let commits = rest.iter().map(|word| {
-                    let (place, offset) = word.split_once(':').unwrap();
-                    let (topic, index) = partition(place);
-                    Commit {
-                        metadata: line.option("metadata", ""),
-                        ..world::commit(topic, index, offset.parse().unwrap())
-                    }
+                let commits = rest.iter().map(|word| position(word)).map(|it| Commit {
+                    metadata: line.option("metadata", ""),
+                    ..world::commit(it.topic, it.partition, it.offset.0)
                 });
+                let by = Committer {
+                    who,
+                    knows_epochs: line.option("client", "new") == "new",
+                    retention: line.options.get("retention").map(|it| duration(it)),
+                };
                 let outcomes = self
                     .world
-                    .step(|coordinator| coordinator.commit(group, who, &commits.collect::<Vec<_>>()));
+                    .step(|coordinator| coordinator.commit(group, by, &commits.collect::<Vec<_>>()));
                 self.say(verdicts(Ok(outcomes)));
+            }
+            "may-fetch" => {
+                let outcome = self.world.step(|it| it.admit_fetch(group, member_id, who.generation));
+                self.say(verdicts(Ok(vec![outcome])));
             }
             _ => panic!("no such verb: {verb}"),
         }
@@ -253,8 +301,7 @@ impl Play {
     fn describe(&mut self, group: &str) {
         match self.world.step(|coordinator| coordinator.describe(group)) {
             Ok(group) => {
-                let members =
-                    group.members.iter().map(|it| format!("{}:{}", it.id, it.assignment.escape_ascii()));
+                let members = group.members.iter().map(|it| format!("{}:{}", it.id, share(&it.assignment)));
                 let members = plain(members.collect::<Vec<_>>());
                 self.say(format!("{:?} in generation {} with {members}", group.state, group.generation));
             }
@@ -292,7 +339,7 @@ impl Play {
                     client.member_id = id.to_string();
                     format!("must join again as {id}")
                 }
-                Reply::Synced(synced) => format!("is assigned '{}'", synced.assignment.escape_ascii()),
+                Reply::Synced(synced) => format!("is assigned '{}'", share(&synced.assignment)),
                 Reply::Refused(error) => format!("is refused: {error:?}"),
             };
             self.say(format!("{name} {text}"));

@@ -1,17 +1,23 @@
 //! A leader and a follower of one shard, with a log, a clock and topics that tests move by hand.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::{BufMut, Bytes};
-use loglane_groups::classic::{Join, Protocol};
+use bytes::{Buf, BufMut, Bytes};
+use loglane_assignors::Assignor;
+use loglane_groups::classic::{Identity, Join, Protocol};
+use loglane_groups::consumer::Heartbeat;
 use loglane_groups::{
-    Commit, Config, Context, Coordinator, Now, Rebalance, Record, Reply, Shard, TopicInfo, Topics, Waiter,
+    Catalog, Commit, Committer, Config, Context, Coordinator, Now, Rebalance, Record, Reply, Shard, Timing,
+    TopicInfo, Waiter,
 };
 use loglane_records::{LeaderEpoch, Offset, TopicId, TopicSerial};
 use uuid::Uuid;
 
 pub const GROUP: &str = "g";
+/// A client from outside the group.
+pub const TOOL: Committer<'_> = committer(Identity { member_id: "", instance_id: None, generation: -1 });
 
 pub struct World {
     pub config: Config,
@@ -21,6 +27,7 @@ pub struct World {
     pub replies: Vec<(Waiter, Reply)>,
     pub rebalances: Vec<Rebalance>,
     pub committed_records: usize,
+    pub committed_batches: usize,
     start: Instant,
     leader: Shard,
     follower: Shard,
@@ -42,6 +49,11 @@ impl World {
                 max_session_timeout: Duration::from_secs(1800),
                 initial_rebalance_delay: Duration::ZERO,
                 max_members: usize::MAX,
+                max_consumer_members: usize::MAX,
+                assignors: Assignor::ALL.into(),
+                may_upgrade: true,
+                may_downgrade: true,
+                offsets_retention: Duration::from_secs(7 * 86_400),
                 max_metadata_len: 4096,
             },
             topics: TopicTable::default(),
@@ -49,6 +61,7 @@ impl World {
             replies: Vec::new(),
             rebalances: Vec::new(),
             committed_records: 0,
+            committed_batches: 0,
             start: Instant::now(),
             leader: Shard::default(),
             follower: Shard::default(),
@@ -63,11 +76,11 @@ impl World {
 
     /// Runs a rule on the leader. Its records stay uncommitted.
     pub fn step<T>(&mut self, rule: impl FnOnce(&mut Coordinator<'_>) -> T) -> T {
-        let cx = Context { now: self.now(), config: &self.config, topics: &self.topics };
+        let cx = Context { now: self.now(), config: &self.config, catalog: &self.topics };
         let mut coordinator = self.leader.coordinate(cx);
         let outcome = rule(&mut coordinator);
         let effects = coordinator.finish();
-        self.rebalances.extend(effects.rebalances);
+        self.rebalances.extend(effects.rebalances.into_iter().map(|(_, it)| it));
         match self.uncommitted.back_mut() {
             _ if !effects.records.is_empty() => {
                 self.uncommitted
@@ -86,6 +99,7 @@ impl World {
             self.leader.apply(&record.key, record.value.as_deref()).unwrap();
             self.follower.apply(&record.key, record.value.as_deref()).unwrap();
         }
+        self.committed_batches += 1;
         self.committed_records += batch.records.len();
         self.replies.extend(batch.replies);
         true
@@ -99,10 +113,15 @@ impl World {
         self.uncommitted.is_empty()
     }
 
+    /// What `committed_batches` will be once all that is written has committed.
+    pub fn written_batches(&self) -> usize {
+        self.committed_batches + self.uncommitted.len()
+    }
+
     /// Moves the clock to the next deadline and ticks, or to `end` if that is sooner. Returns
     /// whether it ticked.
     pub fn tick_before(&mut self, end: Duration) -> bool {
-        let cx = Context { now: self.now(), config: &self.config, topics: &self.topics };
+        let cx = Context { now: self.now(), config: &self.config, catalog: &self.topics };
         let due = self.leader.next_deadline(cx).map(|at| at - self.start).filter(|&at| at <= end);
         self.elapsed = due.unwrap_or(end).max(self.elapsed);
         due.inspect(|_| self.step(|coordinator| coordinator.tick())).is_some()
@@ -117,13 +136,13 @@ impl World {
             };
         }
         for shard in [&self.follower, &self.leader] {
-            let whole: BTreeMap<_, _> = shard.records().map(|it| (it.key, it.value.unwrap())).collect();
+            let whole: BTreeMap<_, _> = shard.rows().map(|it| (it.key, it.value.unwrap())).collect();
             assert_eq!(self.checkpoint, whole);
         }
     }
 
     pub fn stored_keys(&self) -> usize {
-        self.follower.records().count()
+        self.follower.rows().count()
     }
 
     /// The leader dies with all that is uncommitted. A replica restored from checkpoints takes over.
@@ -139,7 +158,8 @@ impl World {
 
 #[derive(Default)]
 pub struct TopicTable {
-    by_name: BTreeMap<String, TopicInfo>,
+    by_name: BTreeMap<Arc<str>, TopicInfo>,
+    created: u32,
     deleted: Vec<TopicSerial>,
     version: u32,
 }
@@ -148,9 +168,12 @@ impl TopicTable {
     /// Creates or grows a topic.
     pub fn set(&mut self, name: &str, partitions: u32) {
         self.version += 1;
-        let (id, serial) = (TopicId(Uuid::from_u128(self.version.into())), TopicSerial(self.version));
-        self.by_name.entry(name.into()).or_insert(TopicInfo { id, serial, partitions }).partitions =
-            partitions;
+        let topic = self.by_name.entry(name.into()).or_insert_with(|| {
+            self.created += 1;
+            let id = TopicId(Uuid::from_u128(self.created.into()));
+            TopicInfo { id, serial: TopicSerial(self.created - 1), partitions }
+        });
+        topic.partitions = partitions;
     }
 
     pub fn delete(&mut self, name: &str) {
@@ -165,7 +188,7 @@ impl TopicTable {
     }
 }
 
-impl Topics for TopicTable {
+impl Catalog for TopicTable {
     fn version(&self) -> u64 {
         self.version.into()
     }
@@ -174,20 +197,66 @@ impl Topics for TopicTable {
         self.by_name.get(name).copied()
     }
 
+    fn name(&self, serial: TopicSerial) -> Option<&Arc<str>> {
+        self.by_name.iter().find(|(_, topic)| topic.serial == serial).map(|(name, _)| name)
+    }
+
     fn is_deleted(&self, serial: TopicSerial) -> bool {
         self.deleted.contains(&serial)
     }
+
+    fn timing(&self, _: &str) -> Timing {
+        Timing { session_timeout: Duration::from_secs(10), heartbeat_interval: Duration::from_millis(100) }
+    }
 }
 
-pub fn subscription<'a>(topics: impl IntoIterator<Item = &'a str>) -> Bytes {
+/// A classic consumer's subscription. What it owns is of topic `t`.
+pub fn subscription<'a>(topics: impl IntoIterator<Item = &'a str>, owned: &[i32]) -> Bytes {
     let topics: Vec<_> = topics.into_iter().collect();
-    let mut bytes = vec![0, 0];
+    let mut bytes = vec![0, 1];
     bytes.put_u32(topics.len() as u32);
     for topic in topics {
         bytes.put_u16(topic.len() as u16);
         bytes.put_slice(topic.as_bytes());
     }
+    bytes.put_i32(-1);
+    put_partitions(&mut bytes, owned);
     bytes.into()
+}
+
+/// A classic consumer's assignment in topic `t`.
+pub fn assignment(partitions: &[i32]) -> Vec<u8> {
+    let mut bytes = vec![0, 0];
+    put_partitions(&mut bytes, partitions);
+    bytes.put_i32(-1);
+    bytes
+}
+
+fn put_partitions(bytes: &mut Vec<u8>, partitions: &[i32]) {
+    bytes.put_slice(b"\0\0\0\x01\0\x01t");
+    bytes.put_u32(partitions.len() as u32);
+    partitions.iter().for_each(|&index| bytes.put_i32(index));
+}
+
+/// The partitions in an assignment of topic `t`.
+pub fn assigned(bytes: &[u8]) -> Vec<i32> {
+    let Some(mut rest) = bytes.strip_prefix(b"\0\0\0\0\0\x01\0\x01t") else { return Vec::new() };
+    (0..rest.get_u32()).map(|_| rest.get_i32()).collect()
+}
+
+/// The first heartbeat of a consumer of topic `t`, with a rebalance timeout of 30 s.
+pub fn first_beat(member_id: &str) -> Heartbeat<'_> {
+    Heartbeat {
+        member_id,
+        rebalance_timeout: Some(Duration::from_secs(30)),
+        topics: Some(vec!["t"]),
+        owned: Some(Vec::new()),
+        ..Heartbeat::default()
+    }
+}
+
+pub const fn committer(who: Identity<'_>) -> Committer<'_> {
+    Committer { who, knows_epochs: true, retention: None }
 }
 
 /// A consumer of topic `t`, with a session of 10 s and a rebalance timeout of 30 s.
@@ -200,7 +269,7 @@ pub fn join<'a>(client: &'a str, member_id: &'a str, nonce: u64) -> Join<'a> {
         session_timeout: Duration::from_secs(10),
         rebalance_timeout: Duration::from_secs(30),
         protocol_type: "consumer",
-        protocols: vec![Protocol { name: "range".into(), metadata: subscription(["t"]) }],
+        protocols: vec![Protocol { name: "range".into(), metadata: subscription(["t"], &[]) }],
         can_retry_with_id: false,
         can_skip_assignment: true,
         nonce: Uuid::from_u128(nonce.into()),
@@ -216,4 +285,9 @@ pub fn commit(topic: &str, partition: i32, offset: i64) -> Commit<'_> {
         leader_epoch: LeaderEpoch(-1),
         metadata: "",
     }
+}
+
+/// So many seeds, or only the one in `LOGLANE_SEED`.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    std::env::var("LOGLANE_SEED").map_or(0..count, |it| it.parse().map(|seed| seed..seed + 1).unwrap())
 }
