@@ -21,10 +21,8 @@ use crate::raft::Vote;
 use crate::raft::apply::{Image, Snapshot};
 
 const PULL_BYTES: usize = 4 << 20;
+/// The store reads many partitions in one pass over its log.
 const PULL_PARTITIONS: usize = 1024;
-/// Asking each partition for a little, rather than one for much, reads the source's shared log roughly
-/// in order.
-const PULL_MIN_PARTITION_BYTES: usize = 4 << 10;
 
 pub(crate) fn offer(vote: Vote, Snapshot { meta, snapshot: image }: Snapshot) -> Message {
     let span = |(partition, offsets): (PartitionId, std::ops::Range<Offset>)| Span {
@@ -121,7 +119,7 @@ pub(crate) async fn serve_pull(core: &Core, store: &Store, Pull { spans }: Pull)
         partition: PartitionId::from_bits(span.partition),
         from: Offset(span.from),
         below: Offset(span.below),
-        max_bytes: (PULL_BYTES / spans.len()).max(PULL_MIN_PARTITION_BYTES),
+        max_bytes: PULL_BYTES,
         zero_copy: false,
     };
     let (mut lens, mut body) = (Vec::new(), Vec::new());

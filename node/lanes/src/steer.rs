@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use crate::lane::Core;
+use crate::link::Target;
 use crate::raft::{HEARTBEAT, LEASE, Membership, Types};
 use crate::{Fatal, Replica};
 
@@ -183,7 +184,8 @@ impl Core {
 
     fn is_willing(&self, replica: Replica) -> bool {
         let presence = self.link.directory.presence(replica.node);
-        presence.is_some_and(|p| p.replica == replica && !p.stopping) && self.link.reaches(replica.node)
+        presence.is_some_and(|p| p.replica == replica && !p.stopping)
+            && self.link.reaches(Target::Replica(replica))
     }
 
     /// The voters that could take over, with the index after their last entry.

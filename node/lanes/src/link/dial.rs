@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use tracing::info;
 
 use super::message::{Channel, Message};
+use super::roster::Boot;
 use super::wire::Wire;
 use super::{Line, Link, Request};
-use crate::Replica;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -24,11 +24,11 @@ pub(super) async fn keep_open(link: Arc<Link>, node: NodeId, channel: Channel) {
     let mut pause = FIRST_PAUSE;
     loop {
         let redial = peer.redial.notified();
-        if let Some((wire, replica)) = link.dial(node, channel).await {
+        if let Some((wire, boot)) = link.dial(node, channel).await {
             let (requests, queue) = mpsc::unbounded_channel();
-            *peer.line(channel).lock() = Some(Line { incarnation: replica.incarnation, requests });
+            *peer.line(channel).lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
             link.directory.touch();
-            let Err(error) = converse(&link, wire, replica, channel, queue).await;
+            let Err(error) = converse(&link, wire, boot, channel, queue).await;
             *peer.line(channel).lock() = None;
             if channel == Channel::Heartbeats {
                 info!(%node, "lost a peer: {error}");
@@ -45,7 +45,7 @@ pub(super) async fn keep_open(link: Arc<Link>, node: NodeId, channel: Channel) {
 async fn converse(
     link: &Link,
     mut wire: Wire,
-    peer: Replica,
+    peer: Boot,
     channel: Channel,
     mut queue: mpsc::UnboundedReceiver<Request>,
 ) -> io::Result<Infallible> {

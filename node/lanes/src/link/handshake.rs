@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Link;
 use super::message::{Channel, Header, Hello, Message};
 use super::network::Network;
-use super::roster::{Roster, Verdict};
+use super::roster::{Boot, Roster, Verdict};
 use super::wire::{Event, Wire, garbled};
 use crate::identity::{DataDir, Identity};
 use crate::{Fatal, Replica, StartError};
@@ -73,17 +73,17 @@ async fn hear(wire: &mut Wire) -> io::Result<Hello> {
 
 impl Link {
     /// Opens a connection to `node`, if it is there and both accept each other.
-    pub(super) async fn dial(&self, node: NodeId, channel: Channel) -> Option<(Wire, Replica)> {
+    pub(super) async fn dial(&self, node: NodeId, channel: Channel) -> Option<(Wire, Boot)> {
         let was_founded = *self.founded.borrow();
         let exchange =
             introduce(&*self.network, &self.peers[&node].address, || self.roster.lock().hello(channel));
         let (mut wire, hello) = timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?.ok()?;
-        let peer = Replica::from_bits(hello.replica);
-        if peer.node != node {
-            self.complain(node, format!("node {} answers at its address", peer.node));
+        let peer = Boot::from(&hello);
+        if peer.replica.node != node {
+            self.complain(node, format!("node {} answers at its address", peer.replica.node));
             return None;
         }
-        let verdict = self.judge(&hello);
+        let verdict = self.learn(&hello);
         if hello.you_are_behind && !matches!(verdict, Verdict::Stranger(_)) {
             self.be_reborn();
             return None;
@@ -93,24 +93,30 @@ impl Link {
     }
 
     /// Answers the hello of whoever has dialled this node.
-    pub(super) async fn greet(&self, wire: &mut Wire) -> Option<(Replica, Channel)> {
+    pub(super) async fn greet(&self, wire: &mut Wire) -> Option<(Boot, Channel)> {
         let exchange = async {
             let hello = hear(wire).await.ok()?;
-            let verdict = self.judge(&hello);
-            let own = self.roster.lock().hello(hello.channel());
+            let peer = Boot::from(&hello);
+            let (verdict, is_news, own) = {
+                let roster = self.roster.lock();
+                (roster.judge(&hello), roster.is_news(&hello), roster.hello(hello.channel()))
+            };
+            if is_news || verdict == Verdict::Member {
+                self.peers[&peer.replica.node].redial.notify_waiters();
+            }
             say(wire, Hello { you_are_behind: verdict == Verdict::Behind, ..own });
             wire.flush().await.ok()?;
             wire.trust();
-            (verdict == Verdict::Member).then(|| (Replica::from_bits(hello.replica), hello.channel()))
+            (verdict == Verdict::Member).then(|| (peer, hello.channel()))
         };
         timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?
     }
 
-    fn judge(&self, hello: &Hello) -> Verdict {
+    fn learn(&self, hello: &Hello) -> Verdict {
         let node = Replica::from_bits(hello.replica).node;
         let mut roster = self.roster.lock();
         let before = roster.identity.clone();
-        let verdict = roster.meet(hello);
+        let verdict = roster.learn(hello);
         if roster.identity != before {
             if let Err(error) = self.dir.save(&roster.identity) {
                 roster.identity = before;

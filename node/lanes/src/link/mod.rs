@@ -21,7 +21,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 pub(crate) use self::handshake::probe;
 use self::message::{Channel, Header, Message};
 use self::network::Network;
-use self::roster::Roster;
+use self::roster::{Boot, Roster};
 use self::wire::{Event, Frame, Wire};
 use crate::directory::Directory;
 use crate::identity::DataDir;
@@ -130,10 +130,7 @@ impl Link {
     ) -> Result<oneshot::Receiver<Incoming>, Unreachable> {
         let unreachable = Unreachable(target.node());
         let line = self.peers.get(&target.node()).ok_or(unreachable)?.line(channel).lock();
-        let line = line.as_ref().ok_or(unreachable)?;
-        if matches!(target, Target::Replica(replica) if replica.incarnation != line.incarnation) {
-            return Err(unreachable);
-        }
+        let line = line.as_ref().filter(|line| line.leads_to(target)).ok_or(unreachable)?;
         let (reply, replied) = oneshot::channel();
         line.requests.send(Request { lane, outgoing, reply }).map_err(|_| unreachable)?;
         Ok(replied)
@@ -149,9 +146,11 @@ impl Link {
         self.send(target, channel, lane, outgoing)?.await.map_err(|_| Unreachable(target.node()))
     }
 
-    /// Whether every line to `node` is open.
-    pub fn reaches(&self, node: NodeId) -> bool {
-        self.peers.get(&node).is_some_and(|peer| peer.lines.iter().all(|line| line.lock().is_some()))
+    /// Whether every line to `target` is open.
+    pub fn reaches(&self, target: Target) -> bool {
+        let is_open =
+            |line: &Mutex<Option<Line>>| line.lock().as_ref().is_some_and(|line| line.leads_to(target));
+        self.peers.get(&target.node()).is_some_and(|peer| peer.lines.iter().all(is_open))
     }
 
     /// Every frame tells how far this node's disk has come, so a peer never counts an acknowledgement
@@ -164,7 +163,7 @@ impl Link {
     }
 
     /// The next frame that carries a message, exchanging signs of life meanwhile. Safe to cancel.
-    async fn receive(&self, wire: &mut Wire, peer: Replica) -> std::io::Result<(u64, LaneId, Incoming)> {
+    async fn receive(&self, wire: &mut Wire, peer: Boot) -> std::io::Result<(u64, LaneId, Incoming)> {
         loop {
             match wire.next().await? {
                 Event::Quiet => {
@@ -178,6 +177,12 @@ impl Link {
                 }
             }
         }
+    }
+}
+
+impl Line {
+    fn leads_to(&self, target: Target) -> bool {
+        !matches!(target, Target::Replica(replica) if replica.incarnation != self.incarnation)
     }
 }
 

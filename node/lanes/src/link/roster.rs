@@ -21,7 +21,20 @@ pub(crate) struct Roster {
     marks: BTreeMap<Replica, Mark>,
 }
 
-/// How far a peer's disk is known to have come.
+/// One start of one peer.
+#[derive(Clone, Copy)]
+pub(crate) struct Boot {
+    pub replica: Replica,
+    number: u64,
+}
+
+impl From<&Hello> for Boot {
+    fn from(hello: &Hello) -> Self {
+        Self { replica: Replica::from_bits(hello.replica), number: hello.boot }
+    }
+}
+
+/// How far a peer's disk is known to have come, and which start of it said so.
 #[derive(Clone, Copy, Default)]
 struct Mark {
     boot: u64,
@@ -86,34 +99,60 @@ impl Roster {
         }
     }
 
-    /// Judges a peer by its hello, which may bring the founding a step further.
-    pub fn meet(&mut self, hello: &Hello) -> Verdict {
-        let peer = Replica::from_bits(hello.replica);
-        if hello.oldest_version > *VERSIONS.end() || hello.newest_version < *VERSIONS.start() {
-            let (oldest, newest) = (hello.oldest_version, hello.newest_version);
-            return Verdict::Stranger(format!(
-                "it speaks peer protocol {oldest}..={newest}, not {VERSIONS:?}"
-            ));
+    /// Takes in the answer to this node's own hello, which may bring the founding a step further. Only
+    /// answers are learned from: an unasked hello may have waited long in the listen queue, or come from
+    /// another cluster's node that dials an address which has changed hands.
+    pub fn learn(&mut self, answer: &Hello) -> Verdict {
+        if self.check_terms(answer).is_ok() {
+            self.remember(answer);
+            self.found();
         }
-        if peer.node == self.identity.me.node || !self.nodes.contains(&peer.node) {
-            return Verdict::Stranger(format!("it calls itself node {}", peer.node));
+        let verdict = self.judge(answer);
+        if verdict == Verdict::Behind {
+            // For good: catching up through a peer that remembers less would not undo the loss.
+            self.note_progress(Boot { number: 0, ..answer.into() }, u64::MAX);
         }
-        if !hello.peers.iter().eq(self.nodes.iter().map(|node| &node.0)) {
-            return Verdict::Stranger(format!("it was given other peers: nodes {:?}", hello.peers));
+        verdict
+    }
+
+    pub fn judge(&self, hello: &Hello) -> Verdict {
+        if let Err(reason) = self.check_terms(hello) {
+            return Verdict::Stranger(reason);
         }
-        // A node probes before it has opened its store, so a probe says nothing of its progress.
-        if hello.channel() == Channel::Probe {
-            return Verdict::NotYet;
-        }
-        self.remember(hello);
-        self.found();
+        let has_cluster = hello.founded || !hello.cluster_id.is_empty();
+        let mark = self.marks.get(&Replica::from_bits(hello.replica)).copied().unwrap_or_default();
         match &self.identity.manifest {
-            Some(own) if !hello.cluster_id.is_empty() && hello.cluster_id != own.cluster_id => {
+            // A node probes before it has opened its store, so a probe says nothing of its progress.
+            _ if hello.channel() == Channel::Probe => Verdict::NotYet,
+            Some(own) if has_cluster && hello.cluster_id != own.cluster_id => {
                 Verdict::Stranger(format!("it belongs to cluster {:?}", hello.cluster_id))
             }
             _ if !(self.identity.founded && hello.founded) => Verdict::NotYet,
-            _ => self.check_progress(peer, hello),
+            _ if mark.boot != hello.boot && hello.boot_progress < mark.progress => Verdict::Behind,
+            _ => Verdict::Member,
         }
+    }
+
+    /// Whether dialling the peer now would tell this node something.
+    pub fn is_news(&self, hello: &Hello) -> bool {
+        let gist = |hello: &Hello| (hello.replica, hello.boot, hello.founded, hello.cluster_id.is_empty());
+        self.check_terms(hello).is_ok()
+            && self.met.get(&Replica::from_bits(hello.replica).node).map(gist) != Some(gist(hello))
+    }
+
+    fn check_terms(&self, hello: &Hello) -> Result<(), String> {
+        let peer = Replica::from_bits(hello.replica);
+        if hello.oldest_version > *VERSIONS.end() || hello.newest_version < *VERSIONS.start() {
+            let (oldest, newest) = (hello.oldest_version, hello.newest_version);
+            return Err(format!("it speaks peer protocol {oldest}..={newest}, not {VERSIONS:?}"));
+        }
+        if peer.node == self.identity.me.node || !self.nodes.contains(&peer.node) {
+            return Err(format!("it calls itself node {}", peer.node));
+        }
+        if !hello.peers.iter().eq(self.nodes.iter().map(|node| &node.0)) {
+            return Err(format!("it was given other peers: nodes {:?}", hello.peers));
+        }
+        Ok(())
     }
 
     pub fn remember(&mut self, hello: &Hello) {
@@ -130,21 +169,11 @@ impl Roster {
             .map(String::as_str)
     }
 
-    pub fn note_progress(&mut self, peer: Replica, progress: u64) {
-        if let Some(mark) = self.marks.get_mut(&peer) {
-            mark.progress = mark.progress.max(progress);
+    pub fn note_progress(&mut self, peer: Boot, progress: u64) {
+        let mark = self.marks.entry(peer.replica).or_default();
+        if progress > mark.progress {
+            *mark = Mark { boot: peer.number, progress };
         }
-    }
-
-    fn check_progress(&mut self, peer: Replica, hello: &Hello) -> Verdict {
-        let mark = self.marks.entry(peer).or_default();
-        if mark.boot != hello.boot && hello.boot_progress < mark.progress {
-            // For good: catching up through a peer that remembers less would not undo the loss.
-            *mark = Mark { boot: 0, progress: u64::MAX };
-            return Verdict::Behind;
-        }
-        *mark = Mark { boot: hello.boot, progress: mark.progress.max(hello.boot_progress) };
-        Verdict::Member
     }
 
     /// The lowest node makes a manifest once it has found every founder empty; the others take it from
@@ -191,7 +220,7 @@ mod tests {
 
     fn greet(rosters: &mut [Roster], from: usize, to: usize) -> Verdict {
         let hello = rosters[from].hello(Channel::Heartbeats);
-        rosters[to].meet(&hello)
+        rosters[to].learn(&hello)
     }
 
     fn mingle(rosters: &mut [Roster]) {
@@ -242,7 +271,7 @@ mod tests {
     #[test]
     fn a_disk_that_went_back_is_refused_for_good_and_a_plain_restart_is_not() {
         let mut rosters = founded();
-        let second = rosters[1].identity.me;
+        let second = Boot::from(&rosters[1].hello(Channel::Heartbeats));
         rosters[0].note_progress(second, 100);
         assert_eq!(greet(&mut rosters, 1, 0), Verdict::Member, "a reconnect within one boot");
 
@@ -254,6 +283,25 @@ mod tests {
         assert_eq!(greet(&mut rosters, 1, 0), Verdict::Behind);
         rosters[1] = restarted(&rosters[1], 500);
         assert_eq!(greet(&mut rosters, 1, 0), Verdict::Behind);
+    }
+
+    #[test]
+    fn a_hello_from_before_a_restart_is_not_held_against_the_peer() {
+        let mut rosters = founded();
+        let stale = rosters[1].hello(Channel::Heartbeats);
+        rosters[1] = restarted(&rosters[1], 500);
+        let fresh = rosters[1].hello(Channel::Heartbeats);
+        rosters[0].note_progress((&fresh).into(), 600);
+        assert_eq!(rosters[0].judge(&stale), Verdict::Behind);
+        rosters[0].note_progress((&stale).into(), 10);
+        assert_eq!(rosters[0].learn(&fresh), Verdict::Member);
+    }
+
+    #[test]
+    fn a_hello_without_a_cluster_id_is_no_members() {
+        let rosters = founded();
+        let hello = Hello { cluster_id: String::new(), ..rosters[1].hello(Channel::Entries) };
+        assert!(matches!(rosters[0].judge(&hello), Verdict::Stranger(_)));
     }
 
     #[test]

@@ -10,9 +10,9 @@ use tokio::task::unconstrained;
 use tracing::warn;
 
 use super::message::{Channel, Message};
+use super::roster::Boot;
 use super::wire::Wire;
 use super::{Handler, Link};
-use crate::Replica;
 
 /// Connections that have not yet shown a hello.
 const MAX_STRANGERS: usize = 256;
@@ -34,26 +34,25 @@ pub(super) async fn listen(link: Arc<Link>, handler: Handler) {
         link.tasks.clone().spawn(async move {
             let Some((peer, channel)) = link.greet(&mut wire).await else { return };
             drop(place);
-            link.peers[&peer.node].redial.notify_waiters();
             answer(&link, wire, peer, number, handler).await;
             if channel == Channel::Heartbeats {
-                link.directory.lose(peer.node, number);
+                link.directory.lose(peer.replica.node, number);
             }
         });
     }
 }
 
-async fn answer(link: &Link, mut wire: Wire, peer: Replica, number: u64, handler: Handler) {
+async fn answer(link: &Link, mut wire: Wire, peer: Boot, number: u64, handler: Handler) {
     let mut working = FuturesUnordered::new();
     loop {
         tokio::select! {
             biased;
             Some((id, lane, reply)) = working.next() => link.queue(&mut wire, id, lane, reply),
             received = link.receive(&mut wire, peer) => match received {
-                Ok((_, _, (Message::Status(status), _))) => link.directory.hear(peer, number, &status),
+                Ok((_, _, (Message::Status(status), _))) => link.directory.hear(peer.replica, number, &status),
                 // Unconstrained, or tokio's budget could hold one append back and let the next pass it.
                 Ok((id, lane, request)) => {
-                    working.push(unconstrained(handler(peer, lane, request)).map(move |reply| (id, lane, reply)));
+                    working.push(unconstrained(handler(peer.replica, lane, request)).map(move |reply| (id, lane, reply)));
                 }
                 Err(_) => return,
             },

@@ -173,7 +173,6 @@ impl Shared {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct Applier {
     pub shared: Arc<Shared>,
     pub store: Store,
@@ -181,7 +180,7 @@ pub(crate) struct Applier {
 
 impl RaftStateMachine<Types> for Applier {
     type SnapshotData = Image;
-    type SnapshotBuilder = Self;
+    type SnapshotBuilder = Cover;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, alias::StoredMembershipOf<Types>)> {
         let meta = self.shared.state.lock().meta.clone();
@@ -209,8 +208,9 @@ impl RaftStateMachine<Types> for Applier {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Self {
-        self.clone()
+    /// Read here and not in the builder's own task, which could see an install that is not durable yet.
+    async fn get_snapshot_builder(&mut self) -> Cover {
+        Cover(self.shared.state.lock().meta.clone())
     }
 
     /// The records have been pulled and synced by now, so one checkpoint makes all of it true at once.
@@ -240,12 +240,14 @@ impl RaftStateMachine<Types> for Applier {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Applier {
+/// openraft purges only what a snapshot covers, and keeps only the meta of one that it has built. The
+/// image is made when a follower needs it, by `get_current_snapshot`.
+pub(crate) struct Cover(SnapshotMeta);
+
+impl RaftSnapshotBuilder<Types> for Cover {
     type SnapshotData = Image;
 
-    /// openraft purges only what a snapshot covers, and keeps only the meta of one that it has built. The
-    /// image is made when a follower needs it, by `get_current_snapshot`.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        Ok(Snapshot { meta: self.shared.state.lock().meta.clone(), snapshot: Image::default() })
+        Ok(Snapshot { meta: self.0.clone(), snapshot: Image::default() })
     }
 }

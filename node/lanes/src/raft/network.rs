@@ -35,6 +35,7 @@ const WINDOW_REQUESTS: usize = 64;
 /// A follower that is connected but answers nothing for this long has a stuck disk. Giving up on it
 /// frees the log for purging.
 const STALL: Duration = Duration::from_secs(10);
+const INSTALL_PAUSE: Duration = Duration::from_millis(500);
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
 
@@ -133,12 +134,20 @@ impl RaftNetworkV2<Types> for Client {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let install = async {
+            let failure = match self.request(Channel::Bulk, catch_up::offer(vote, snapshot)).await {
+                Ok(Message::Installed(vote)) => return Ok(SnapshotResponse::new(vote.into())),
+                Ok(other) => refused(other),
+                Err(error) => error,
+            };
+            // openraft has a new image made for each try, so the next waits until it can succeed.
+            tokio::time::sleep(INSTALL_PAUSE).await;
+            self.link.directory.changes().wait_for(|()| self.link.reaches(self.target)).await.ok();
+            Err(failure.into())
+        };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            reply = self.request(Channel::Bulk, catch_up::offer(vote, snapshot)) => match reply? {
-                Message::Installed(vote) => Ok(SnapshotResponse::new(vote.into())),
-                other => Err(refused(other).into()),
-            },
+            installed = install => installed,
         }
     }
 

@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use loglane_records::Offset;
+use tokio::time::sleep;
 
 use crate::cluster::{Cluster, eventually};
 use crate::journal::PARTITION;
@@ -64,4 +67,26 @@ async fn a_power_cut_during_the_transfer_leaves_no_state_without_its_records() {
     cluster.crash(&[2]).await;
     cluster.boot(&[2]).await;
     cluster.assert_whole(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_catches_up_while_writes_and_purges_go_on() {
+    let mut cluster = left_behind(3, 50).await;
+    cluster.boot(&[2]).await;
+    let lane = cluster.node(2).lane.clone();
+    while lane.lock().end.0 + 2 < cluster.written.len() as i64 {
+        assert!(cluster.written.len() < 500, "it never joins the stream of entries");
+        cluster.write(1, 20 << 10).await;
+        sleep(Duration::from_millis(10)).await;
+    }
+    cluster.assert_whole(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_does_not_keep_making_images_for_a_node_that_is_down() {
+    let cluster = left_behind(4, 20).await;
+    let images = || cluster.node(0).lane.lock().images.get();
+    let before = images();
+    sleep(Duration::from_secs(20)).await;
+    assert!(images() <= before + 1, "{} images were made", images() - before);
 }

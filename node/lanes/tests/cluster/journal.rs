@@ -1,5 +1,6 @@
 //! A machine with one partition of numbers, and a sum that only its rows carry.
 
+use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 
 use bytes::{Buf, Bytes};
@@ -13,13 +14,15 @@ pub const PARTITION: PartitionId = PartitionId { topic: TopicSerial(1), index: 0
 pub struct Journal {
     pub end: Offset,
     pub sum: u64,
+    /// How often an image has been made for another replica.
+    pub images: Cell<usize>,
     drafted_end: Offset,
     store: LaneStore,
 }
 
 impl Journal {
     pub fn new(store: LaneStore) -> Self {
-        Self { end: Offset(0), sum: 0, drafted_end: Offset(0), store }
+        Self { end: Offset(0), sum: 0, images: Cell::new(0), drafted_end: Offset(0), store }
     }
 }
 
@@ -55,6 +58,7 @@ impl Machine for Journal {
     }
 
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
+        self.images.update(|images| images + 1);
         vec![(PARTITION, Offset(0)..self.end)]
     }
 }
