@@ -177,7 +177,7 @@ fn draft(
     let (id, header, config) = (*id, batch.batch(), &write.topic.config);
     let producer = header.producer_id();
     let is_first = producer.0 >= 0 && !leader.has_stored(id, producer) && !leader.has_drafted(id, producer);
-    if is_first && session.awaits_earlier_batch(id, header) {
+    if is_first && session.awaits_earlier_batch(write, header) {
         return Err(Error::NotLeader);
     }
 
@@ -188,7 +188,7 @@ fn draft(
     // A duplicate's ticket is the newest one, which its original cannot outlast.
     let ticket = leader.ticket();
     if is_first {
-        session.first_drafted(id, header, ticket.clone());
+        session.first_drafted(write, header, ticket.clone());
     }
 
     let within_flush_policy = !admission.is_duplicate

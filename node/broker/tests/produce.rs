@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use loglane_broker::cluster::Advertised;
 use loglane_broker::produce::{Acks, ProduceSession, Produced, Write};
 use loglane_broker::{Broker, Error};
 use loglane_io::SimDisk;
 use loglane_lanes::{Host, HostConfig, Tcp};
-use loglane_records::{BatchBuilder, NodeId, ProducerEpoch, ProducerId};
+use loglane_records::{BatchBuilder, NodeId, ProducerEpoch, ProducerId, TopicId};
 use loglane_state::metadata::{Config, NewTopic};
 use loglane_state::{Settings, Topic};
 use tempfile::TempDir;
@@ -53,11 +54,8 @@ impl Node {
         self.broker.topic(name).unwrap()
     }
 
-    /// One record of producer 1.
     async fn send(&mut self, topic: &Arc<Topic>, acks: Acks, sequence: i32) -> Produced {
-        let mut batch = BatchBuilder::new();
-        batch.producer(ProducerId(1), ProducerEpoch(0), sequence).push(0, None, Some(b"v"));
-        let write = Write { topic: topic.clone(), partition: 0, records: batch.finish().into_bytes() };
+        let write = Write { topic: topic.clone(), partition: 0, records: record(sequence) };
         self.broker.produce(&mut self.session, acks, vec![write]).await
     }
 
@@ -69,6 +67,13 @@ impl Node {
         self.disk.set_free_bytes(bytes);
         self.host.store().checkpoint().await.commit().await.unwrap();
     }
+}
+
+/// One record of producer 1.
+fn record(sequence: i32) -> Bytes {
+    let mut batch = BatchBuilder::new();
+    batch.producer(ProducerId(1), ProducerEpoch(0), sequence).push(0, None, Some(b"v"));
+    batch.finish().into_bytes()
 }
 
 async fn offset(produced: Produced) -> Result<i64, Error> {
@@ -139,4 +144,26 @@ async fn a_new_producers_second_batch_does_not_pass_its_refused_first() {
     assert_eq!(node.produce(&topic, Acks::All, 1).await, Err(Error::NotLeader));
     assert_eq!(node.produce(&topic, Acks::All, 0).await, Ok(0));
     assert_eq!(node.produce(&topic, Acks::All, 1).await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_for_one_unknown_topic_holds_up_no_other() {
+    let mut node = Node::start().await;
+    node.session.unknown_topic("x", TopicId::default(), 0, &record(57));
+    let (x, y) = (node.topic("x", &[]).await, node.topic("y", &[]).await);
+    assert_eq!(node.produce(&y, Acks::All, 100).await, Ok(0));
+    assert_eq!(node.produce(&x, Acks::All, 58).await, Err(Error::NotLeader));
+    assert_eq!(node.produce(&x, Acks::All, 57).await, Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_has_lost_track_is_strict_for_a_minute() {
+    let mut node = Node::start().await;
+    node.session.unknown_topic("t", TopicId::default(), 0, &record(0));
+    (0..10_000)
+        .for_each(|partition| node.session.unknown_topic("other", TopicId::default(), partition, &record(0)));
+    let topic = node.topic("t", &[]).await;
+    assert_eq!(node.produce(&topic, Acks::All, 1).await, Err(Error::NotLeader));
+    sleep(Duration::from_secs(61)).await;
+    assert_eq!(node.produce(&topic, Acks::All, 1).await, Ok(0));
 }

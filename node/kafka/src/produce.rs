@@ -103,7 +103,7 @@ impl Plan {
                 let records = records.unwrap_or_default();
                 let refused = match &topic {
                     None => {
-                        session.unknown_topic(index, &records);
+                        session.unknown_topic(&data.name, TopicId(data.topic_id), index, &records);
                         Some(if cx.version >= 13 {
                             Code::UnknownTopicId
                         } else {

@@ -4,94 +4,133 @@
 //! batch meets an election and its second, already on the wire, is accepted, the retry of the first looks
 //! old, and librdkafka reports it as delivered.
 
+use std::hash::BuildHasher;
+use std::time::Duration;
+
 use loglane_lanes::Ticket;
-use loglane_records::{Batch, BatchError, PartitionId, ProducerEpoch, ProducerId, TopicSerial};
-use rustc_hash::FxHashMap;
+use loglane_records::{Batch, BatchError, ProducerEpoch, ProducerId, TopicId, TopicSerial};
+use loglane_state::Topic;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tokio::time::Instant;
 
 use super::Write;
 use crate::Error;
 
-const MAX_FIRSTS: usize = 16 << 10;
+/// Keeps a session within about 64 KiB.
+const MAX_FIRSTS: usize = 400;
+/// By then a client has read the refusal and acted on it, or has dropped the connection.
+const MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct ProduceSession {
     /// The earliest batch that each producer sent to a partition which may not know it.
-    firsts: FxHashMap<Key, First>,
-    /// `firsts` has lost track, so unknown producers have to start at sequence 0.
-    overflowed: bool,
+    firsts: FxHashMap<(TopicKey, i32, ProducerId), First>,
+    /// When `firsts` last overflowed. For a while after, unknown producers have to start at sequence 0.
+    lost_track: Option<Instant>,
 }
 
-/// No topic stands for any: this node had not yet heard of the one that the batch was for.
-type Key = (Option<TopicSerial>, u32, ProducerId);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum TopicKey {
+    Known(TopicSerial),
+    /// The hash of the name or id that the client used for a topic which this node had not heard of.
+    Unknown(u64),
+}
 
 struct First {
     epoch: ProducerEpoch,
     sequence: i32,
     /// Set if it was drafted. It can still be lost with the leadership.
     ticket: Option<Ticket>,
+    at: Instant,
 }
 
 impl ProduceSession {
-    /// For the listener to report a batch that it refused because the topic is unknown here.
-    pub fn unknown_topic(&mut self, partition: i32, records: &[u8]) {
-        self.note_refusal(None, partition, records);
+    /// For the listener to report a batch that it refused because the topic is unknown here. The client
+    /// gave the topic's name, or else its id.
+    pub fn unknown_topic(&mut self, name: &str, id: TopicId, partition: i32, records: &[u8]) {
+        let topic = if name.is_empty() { TopicKey::by_id(id) } else { TopicKey::by_name(name) };
+        self.note_refusal(topic, partition, records);
     }
 
     /// Remembers a batch that the client will send again.
     pub(super) fn refused(&mut self, write: &Write, error: &Error) {
-        use Error::{DiskFull, NotEnoughReplicas, NotLeader, UnknownPartition};
-        if let NotLeader
-        | UnknownPartition
-        | NotEnoughReplicas { .. }
-        | DiskFull
-        | Error::Batch(BatchError::Corrupt(_)) = error
-        {
-            self.note_refusal(Some(write.topic.serial), write.partition, &write.records);
+        let is_retried = matches!(
+            error,
+            Error::NotLeader
+                | Error::UnknownPartition
+                | Error::NotEnoughReplicas { .. }
+                | Error::DiskFull
+                | Error::Batch(BatchError::Corrupt(_))
+        );
+        if is_retried {
+            self.note_refusal(TopicKey::Known(write.topic.serial), write.partition, &write.records);
         }
     }
 
     /// Whether a batch, whose producer the partition does not know, would pass one that was not stored.
-    pub(super) fn awaits_earlier_batch(&self, id: PartitionId, batch: Batch<'_>) -> bool {
-        let first = |topic| self.firsts.get(&(topic, id.index, batch.producer_id()));
+    pub(super) fn awaits_earlier_batch(&self, write: &Write, batch: Batch<'_>) -> bool {
+        let first = |topic| self.firsts.get(&(topic, write.partition, batch.producer_id()));
         batch.base_sequence() != 0
-            && (self.overflowed
-                || [Some(id.topic), None].into_iter().filter_map(first).any(|f| f.precedes(batch)))
+            && (self.lost_track.is_some_and(|at| at.elapsed() < MEMORY)
+                || TopicKey::all(&write.topic)
+                    .into_iter()
+                    .filter_map(first)
+                    .any(|first| first.precedes(batch)))
     }
 
-    pub(super) fn first_drafted(&mut self, id: PartitionId, batch: Batch<'_>, ticket: Ticket) {
-        self.insert((Some(id.topic), id.index, batch.producer_id()), batch, Some(ticket));
+    pub(super) fn first_drafted(&mut self, write: &Write, batch: Batch<'_>, ticket: Ticket) {
+        for topic in TopicKey::all(&write.topic) {
+            self.firsts.remove(&(topic, write.partition, batch.producer_id()));
+        }
+        self.insert(TopicKey::Known(write.topic.serial), write.partition, batch, Some(ticket));
     }
 
-    fn note_refusal(&mut self, topic: Option<TopicSerial>, partition: i32, records: &[u8]) {
-        let Some(batch) = Batch::parse(records).ok().filter(|batch| batch.producer_id().0 >= 0) else {
-            return;
-        };
-        let key = (topic, partition as u32, batch.producer_id());
-        if !self.firsts.get(&key).is_some_and(|first| first.precedes(batch)) {
-            self.insert(key, batch, None);
+    fn note_refusal(&mut self, topic: TopicKey, partition: i32, records: &[u8]) {
+        if let Ok(batch) = Batch::parse(records)
+            && batch.producer_id().0 >= 0
+            && !self.firsts.get(&(topic, partition, batch.producer_id())).is_some_and(|f| f.precedes(batch))
+        {
+            self.insert(topic, partition, batch, None);
         }
     }
 
-    fn insert(&mut self, key: Key, batch: Batch<'_>, ticket: Option<Ticket>) {
-        if self.firsts.len() == self.firsts.capacity() {
-            self.firsts.retain(|_, first| !first.is_stored());
-            // Room for as many again, or a nearly full table would be swept on every insert.
-            self.firsts.reserve(self.firsts.len());
-        }
+    fn insert(&mut self, topic: TopicKey, partition: i32, batch: Batch<'_>, ticket: Option<Ticket>) {
+        let at = Instant::now();
         if self.firsts.len() >= MAX_FIRSTS {
-            *self = Self { overflowed: true, ..Self::default() };
+            self.firsts.retain(|_, first| first.is_open());
+            // A table that stays nearly full would be swept on every insert.
+            if self.firsts.len() > MAX_FIRSTS / 2 {
+                self.firsts.clear();
+                self.lost_track = Some(at);
+            }
         }
-        self.firsts
-            .insert(key, First { epoch: batch.producer_epoch(), sequence: batch.base_sequence(), ticket });
+        let first = First { epoch: batch.producer_epoch(), sequence: batch.base_sequence(), ticket, at };
+        self.firsts.insert((topic, partition, batch.producer_id()), first);
+    }
+}
+
+impl TopicKey {
+    fn by_name(name: &str) -> Self {
+        Self::Unknown(FxBuildHasher.hash_one(name))
+    }
+
+    fn by_id(id: TopicId) -> Self {
+        Self::Unknown(FxBuildHasher.hash_one(id))
+    }
+
+    fn all(topic: &Topic) -> [Self; 3] {
+        [Self::Known(topic.serial), Self::by_name(&topic.name), Self::by_id(topic.id)]
     }
 }
 
 impl First {
-    fn is_stored(&self) -> bool {
-        self.ticket.as_ref().is_some_and(|ticket| ticket.outcome() == Some(Ok(())))
+    /// Whether the batch may yet be sent again.
+    fn is_open(&self) -> bool {
+        self.ticket.as_ref().is_none_or(|ticket| ticket.outcome() != Some(Ok(())))
+            && self.at.elapsed() < MEMORY
     }
 
     fn precedes(&self, batch: Batch<'_>) -> bool {
-        self.epoch == batch.producer_epoch() && self.sequence < batch.base_sequence() && !self.is_stored()
+        self.epoch == batch.producer_epoch() && self.sequence < batch.base_sequence() && self.is_open()
     }
 }
