@@ -25,7 +25,7 @@ impl Consumer {
         let mut consumer =
             Self::new(Member::new(cluster, &new_group(), &cluster.create_topic(partitions, &[])));
         consumer.join();
-        consumer.await_share(partitions as usize);
+        consumer.settle_on(partitions as usize);
         consumer
     }
 
@@ -87,9 +87,9 @@ impl Consumer {
         });
     }
 
-    /// Gives partitions up until this many are left, and says so.
+    /// The same, and then acknowledges them.
     #[track_caller]
-    pub fn shrink_to(&mut self, partitions: usize) {
+    pub fn settle_on(&mut self, partitions: usize) {
         self.await_share(partitions);
         assert_eq!(self.heartbeat(), None);
     }

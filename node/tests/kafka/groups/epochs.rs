@@ -24,6 +24,7 @@ fn member_joins_is_described_and_leaves_at_every_version() {
         assert_eq!((a.member.id.is_empty(), a.member.generation), (false, 2));
         a.join();
         a.await_share(2);
+        assert_eq!(a.heartbeat(), None);
         let quiet = a.member.client.call(version, &a.request().with_topic_partitions(None));
         assert_eq!((quiet.member_epoch, quiet.assignment), (a.member.generation, None));
 
@@ -91,6 +92,8 @@ fn bad_heartbeats_are_refused_and_change_nothing() {
     let mut a = Consumer::alone(&cluster, 2);
     let (before, mut b) = (a.describe(), a.peer(&cluster));
     let (join, beat, epoch) = (b.join_request(), a.request(), a.member.generation);
+    a.owned.push(7);
+    let overreaching = a.request();
     let cases = [
         (join.clone().with_member_id("".into()), Code::InvalidRequest),
         (join.clone().with_group_id(GroupId("".into())), Code::InvalidRequest),
@@ -107,7 +110,7 @@ fn bad_heartbeats_are_refused_and_change_nothing() {
         (beat.clone().with_member_epoch(-2), Code::InvalidRequest),
         (beat.clone().with_member_epoch(-3), Code::InvalidRequest),
         (beat.clone().with_member_epoch(epoch + 1), Code::FencedMemberEpoch),
-        (beat.clone().with_member_epoch(epoch - 1).with_topic_partitions(None), Code::FencedMemberEpoch),
+        (overreaching.with_member_epoch(epoch - 1), Code::FencedMemberEpoch),
         (beat.clone().with_instance_id(Some("nobody".into())), Code::UnknownMemberId),
         (beat.clone().with_group_id(new_group()).with_member_epoch(-3), Code::InvalidRequest),
     ];
@@ -204,7 +207,7 @@ fn members_choose_the_assignor() {
     let mut b = a.peer(&cluster);
     b.member.id = "z-last".into();
     assert_eq!(b.send(&b.join_request().with_server_assignor(Some("range".into()))), None);
-    a.shrink_to(3);
+    a.settle_on(3);
     b.await_share(2);
     assert_eq!((&a.owned[..], &b.owned[..]), (&[0, 1, 2][..], &[3, 4][..]));
     assert_eq!(&*a.describe().assignor_name, "range");

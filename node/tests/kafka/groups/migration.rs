@@ -80,7 +80,7 @@ fn classic_member_joins_and_leaves_a_kip_848_group() {
     assert_eq!(error(old.client.call(3, &foreign).error_code), Some(Code::InconsistentGroupProtocol));
 
     assert_eq!(rejoin(&mut old), [0; 0]);
-    new.shrink_to(1);
+    new.settle_on(1);
     old.await_rebalance();
     assert_eq!(rejoin(&mut old), [1 - new.owned[0]]);
     old.leave();

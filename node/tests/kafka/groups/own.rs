@@ -223,8 +223,8 @@ fn kip_848_members_keep_epochs_and_partitions_through_failovers_even_while_revok
     cluster.kill(id);
     fail_over(&cluster, [&mut a, &mut b], &revoking);
     assert_eq!((a.send(&not_yet_revoked), b.heartbeat(), b.owned.len()), (None, None, 0));
-    a.shrink_to(1);
-    b.shrink_to(1);
+    a.settle_on(1);
+    b.settle_on(1);
 
     let stable = a.describe();
     cluster.ids().into_iter().filter(|&other| other != id).for_each(|other| cluster.kill(other));
