@@ -14,6 +14,7 @@ mod heartbeat;
 mod member;
 mod messages;
 mod migration;
+mod receipt;
 mod reconcile;
 pub(crate) mod record;
 mod session;

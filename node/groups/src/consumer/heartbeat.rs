@@ -89,18 +89,15 @@ impl Group {
         }
         self.admit(admission, beat.member_epoch == JOIN, step);
         self.update_target(step);
-        let has_changed =
-            self.unsettled.contains(&id) && self.reconcile(&id, beat.member_epoch, beat.owned(), step);
+        self.follow_up(&id, beat, step);
         self.end_story_if_settled(step);
 
         self.members.present(&id).renew_session(&self.id, &mut self.timers, step);
         let member = self.members.get(&id).expect("it has been admitted");
-        // An epoch that lags means a lost answer, and that answer may have held an assignment.
-        let missed_news = beat.owned.is_some() && beat.member_epoch != member.current.epoch;
         Standing {
             member_epoch: member.current.epoch,
             interval: self.interval(member, step),
-            assignment: (has_changed || missed_news || beat.is_full())
+            assignment: (!member.receipt.is_confirmed || beat.is_full())
                 .then(|| self.by_topic(member.current.assigned.keys())),
         }
     }
@@ -122,6 +119,7 @@ impl Group {
                 let (was, is) = (&old.details, &member.details);
                 let is_same = (&was.topics, &was.regex, was.assignor) == (&is.topics, &is.regex, is.assignor);
                 (member.current, member.target, member.act_by) = (old.current, old.target, old.act_by);
+                member.receipt = old.receipt;
                 (!is_same).then(|| Cause::Resubscribed(id.clone()))
             }
             None => Some(Cause::Joined(id.clone())),
@@ -155,11 +153,11 @@ impl Group {
     }
 }
 
-/// A member that missed answers may lag, as long as it owns nothing that has been given to another.
+/// A member that missed answers may lag, as long as it claims nothing that has been given to another.
 fn check_epoch(Member { current, .. }: &Member, beat: &Heartbeat<'_>) -> Result<(), Error> {
     let only_lags = || {
         (current.previous_epoch..current.epoch).contains(&beat.member_epoch)
-            && beat.owned().is_some_and(|mut owned| owned.all(|it| current.held_since(&it).is_some()))
+            && beat.owned().is_none_or(|mut owned| owned.all(|it| current.held_since(&it).is_some()))
     };
     if beat.member_epoch == current.epoch || only_lags() { Ok(()) } else { Err(Error::FencedEpoch) }
 }

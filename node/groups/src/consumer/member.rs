@@ -9,6 +9,7 @@ use loglane_assignors::Assignor;
 use rustc_hash::FxHashSet;
 
 use super::Partition;
+use super::receipt::Receipt;
 use super::record::{self, Current, Details};
 use crate::deadlines::Deadlines;
 use crate::error::Error;
@@ -26,6 +27,7 @@ pub(super) struct Member {
     pub current: Current,
     /// Sorted.
     pub target: Vec<Partition>,
+    pub receipt: Receipt,
     pub session_ends: Instant,
     /// By when it must have given partitions up or, if it is classic, have joined or synced.
     pub act_by: Option<Instant>,
@@ -33,8 +35,8 @@ pub(super) struct Member {
 
 impl Member {
     pub fn new(id: Arc<str>, details: Details, step: &Step<'_>) -> Self {
-        let (current, target, act_by) = Default::default();
-        Self { id, details, current, target, session_ends: step.cx.now.instant, act_by }
+        let (current, target, receipt, act_by) = Default::default();
+        Self { id, details, current, target, receipt, session_ends: step.cx.now.instant, act_by }
     }
 
     pub fn renew_session(&mut self, group: &str, timers: &mut Deadlines, step: &Step<'_>) {

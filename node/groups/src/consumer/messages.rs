@@ -40,7 +40,7 @@ pub struct Standing {
     pub member_epoch: i32,
     /// When to send the next heartbeat.
     pub interval: Duration,
-    /// What the member may own, if that is news to it.
+    /// What the member may own, unless it has already reported just that.
     pub assignment: Option<Vec<TopicPartitions>>,
 }
 

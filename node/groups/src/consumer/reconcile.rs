@@ -12,6 +12,13 @@ use crate::step::Step;
 /// for every member.
 const SMALL_GROUP: usize = 32;
 
+/// What a step has done to a member's assignment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Change {
+    pub has_lost: bool,
+    pub has_gained: bool,
+}
+
 impl Group {
     fn is_settled(&self, member: &Member) -> bool {
         // Classic members need one epoch, which becomes their generation if the group is downgraded.
@@ -40,22 +47,21 @@ impl Group {
             && member.missing().any(|it| self.members.is_taken(it))
     }
 
-    /// Takes the member's next step, given the epoch that it knows and what it says it owns. Returns whether
-    /// its assignment has changed.
+    /// Takes the member's next step, given the epoch that it knows and what it says it owns.
     pub(super) fn reconcile(
         &mut self,
         id: &Arc<str>,
         known_epoch: i32,
         owned: Option<impl Iterator<Item = Partition> + Clone>,
         step: &mut Step<'_>,
-    ) -> bool {
+    ) -> Change {
         let still_owns = |partitions: &BTreeMap<Partition, i32>| {
             !partitions.is_empty()
                 && owned.clone().is_none_or(|mut owned| owned.any(|it| partitions.contains_key(&it)))
         };
         let (member, taken) = self.members.with_taken(id);
         if still_owns(&member.current.revoking) {
-            return false;
+            return Change::default();
         }
         let mut released = mem::take(&mut member.current.revoking);
         let target = &member.target;
@@ -82,9 +88,9 @@ impl Group {
             gained.extend(member.missing().filter(|&&partition| taken.insert(partition)));
             member.current.assigned.extend(gained.iter().map(|&partition| (partition, epoch)));
         }
-        let has_changed = has_lost || !gained.is_empty();
-        if has_changed || !released.is_empty() || member.current.epoch != old_epoch {
-            member.current.previous_epoch = known_epoch;
+        let has_gained = !gained.is_empty();
+        if has_lost || has_gained || !released.is_empty() || member.current.epoch != old_epoch {
+            member.current.previous_epoch = member.current.previous_epoch.max(known_epoch);
             member.store_current(&self.id, step);
         }
 
@@ -94,6 +100,6 @@ impl Group {
         released.into_keys().for_each(|partition| self.note_move(partition, Some(id), None));
         gained.into_iter().for_each(|partition| self.note_move(partition, None, Some(id)));
         self.review(id);
-        has_changed
+        Change { has_lost, has_gained }
     }
 }

@@ -48,6 +48,8 @@ struct Client {
     owned: Vec<i32>,
     /// It got its positions before a seek.
     is_outdated: bool,
+    /// It has yet to get an answer to a heartbeat that says what it owns.
+    owes_report: bool,
     next: Next,
     frozen_ticks: u32,
 }
@@ -58,8 +60,6 @@ enum Next {
     Join,
     Sync(Joined),
     Heartbeat,
-    /// Sends a heartbeat that says what it owns.
-    Acknowledge,
     /// Sends a heartbeat with everything, as after an error.
     Repeat,
     Await(Waiter),
@@ -179,7 +179,14 @@ impl Run {
                 }
             }
             16..20 => self.clients[at].frozen_ticks = self.rng.u32(..80),
-            20..60 => self.clients[at].lose_connection(),
+            20..40 => self.clients[at].lose_connection(),
+            // librdkafka drops an answer that is late, and carries on as if it had not asked.
+            40..60 | 85..120 => {
+                let client = &mut self.clients[at];
+                if client.epoch > 0 && matches!(client.next, Next::ReadAfter(..)) {
+                    client.next = Next::Heartbeat;
+                }
+            }
             60..62 => self.world.topics.set("t", self.partitions() as u32 + 1),
             62..64 => {
                 _ = self.world.step(|coordinator| coordinator.evict(GROUP, &self.clients[at].member_id))
@@ -216,8 +223,9 @@ impl Run {
         let owned = Some(vec![(self.world.topics.find("t").unwrap().id, &client.owned[..])]);
         let beat = match mem::take(&mut client.next) {
             Next::Join => world::first_beat(""),
-            Next::Heartbeat => Heartbeat::default(),
-            Next::Acknowledge => Heartbeat { owned, ..Heartbeat::default() },
+            Next::Heartbeat => {
+                Heartbeat { owned: owned.filter(|_| client.owes_report), ..Heartbeat::default() }
+            }
             Next::Repeat => Heartbeat { owned, ..world::first_beat("") },
             Next::ReadAfter(batches, answer) if batches <= self.world.committed_batches => {
                 return hear(client, answer);
@@ -321,12 +329,11 @@ impl Run {
 
 fn hear(client: &mut Client, answer: Result<Standing, Error>) {
     match answer {
-        Ok(Standing { member_epoch, assignment: None, .. }) => {
-            (client.epoch, client.next) = (member_epoch, Next::Heartbeat)
-        }
-        Ok(Standing { member_epoch, assignment: Some(topics), .. }) => {
-            client.owned = topics.into_iter().flat_map(|topic| topic.partitions).collect();
-            (client.epoch, client.next) = (member_epoch, Next::Acknowledge);
+        Ok(Standing { member_epoch, assignment, .. }) => {
+            let told = assignment.map(|topics| topics.into_iter().flat_map(|it| it.partitions).collect());
+            let news = told.filter(|told| *told != client.owned);
+            (client.epoch, client.next, client.owes_report) = (member_epoch, Next::Heartbeat, news.is_some());
+            client.owned = news.unwrap_or(mem::take(&mut client.owned));
         }
         // Neither a lost answer nor a failover may fence its epoch.
         Err(Error::UnknownMember | Error::UnreleasedInstance) => {

@@ -8,12 +8,12 @@ use crate::world::{self, GROUP};
 
 impl Play {
     /// `beat a join` sends all that a first heartbeat has, and `beat a full` does so with a's epoch.
-    /// `owned=0,1` reports partitions of topic `t`. A member's id is its name.
+    /// `owned=0,1` reports partitions of topic `t`, or of the one in `of=`. A member's id is its name.
     pub(super) fn beat(&mut self, name: &str, words: &[&str], line: &Line<'_>) {
         let client = self.client(name, line);
         let option = |key| line.options.get(key).copied();
         let owned = option("owned").map(indexes);
-        let topic = self.world.topics.find("t").map(|topic| topic.id);
+        let topic = self.world.topics.find(line.option("of", "t")).map(|topic| topic.id);
         let (member_epoch, base) = match words {
             ["join"] => (0, world::first_beat(name)),
             ["leave"] => (-1, Heartbeat::default()),
