@@ -5,7 +5,7 @@ import queue
 import sys
 import threading
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 
 class Member:
@@ -48,22 +48,20 @@ class Member:
 
     def poll(self):
         # Not consume(), which runs callbacks before it returns the messages that came ahead of them.
-        message = self.consumer.poll(0.2)
-        if message is None:
-            return
-        if message.error():
-            if message.error().code() != KafkaError._MAX_POLL_EXCEEDED:
+        count = 0
+        while count < 500 and (message := self.consumer.poll(0 if count else 0.2)) is not None:
+            if not message.error():
+                self.report("record", f"{message.topic()}/{message.partition()}", message.offset())
+                count += 1
+            elif message.error().code() != KafkaError._MAX_POLL_EXCEEDED:
                 self.report("error", message.error())
-            return
-        self.report("record", f"{message.topic()}/{message.partition()}", message.offset())
-        offsets = [TopicPartition(message.topic(), message.partition(), message.offset() + 1)]
         try:
-            if self.commit == "async":
-                self.consumer.commit(offsets=offsets)
-            elif self.commit == "sync":
-                self.committed(None, self.consumer.commit(offsets=offsets, asynchronous=False))
+            if count and self.commit == "async":
+                self.consumer.commit()
+            elif count and self.commit == "sync":
+                self.committed(None, self.consumer.commit(asynchronous=False))
         except KafkaException as refusal:
-            self.committed(refusal, offsets)
+            self.committed(refusal, [])
 
     def committed(self, refusal, offsets):
         if refusal:

@@ -1,9 +1,15 @@
 package groups
 
 import (
+	"encoding/binary"
+	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
@@ -24,8 +30,8 @@ func failover(g *group, cast []clients.Member) {
 		// With no load after the kill, no later commit can cover up for a lost one.
 		g.killCoordinator(func() { g.until("the committed offsets", g.checkCommits) })
 		g.settle()
-		g.awaitCommits()
 	})
+	g.findCommitsInLog()
 }
 
 func (g *group) killCoordinator(whileAway func()) {
@@ -63,12 +69,51 @@ func (g *group) load(duration time.Duration) {
 
 // checkCommits fails the case if the coordinator lacks an acknowledged commit. Its error is that of asking.
 func (g *group) checkCommits() error {
-	var acknowledged map[string]int64
-	g.read(func(l *ledger) { acknowledged = maps.Clone(l.committed) })
+	acknowledged := map[string]int64{}
+	g.read(func(l *ledger) {
+		for _, m := range g.members {
+			// librdkafka retries asynchronous commits in any order, so an older one may overwrite a newer one.
+			if m.Client != rdkafka || m.Commit != "async" {
+				for _, partition := range l.owned(m.id) {
+					acknowledged[partition] = slices.Max(l.committed[partition])
+				}
+			}
+		}
+	})
 	stored, err := g.cluster.Committed(g.ctx, g.name, g.topic)
 	for _, p := range g.logs {
 		want := acknowledged[p.String()]
 		g.expect(err != nil || stored[p.number] >= want, "%v was committed at %d and reads back %d", p, want, stored[p.number])
 	}
 	return err
+}
+
+// findCommitsInLog fails unless the offsets topic holds every commit that was acknowledged, also those overwritten.
+func (g *group) findCommitsInLog() {
+	var acknowledged map[string][]int64
+	g.read(func(l *ledger) { acknowledged = maps.Clone(l.committed) })
+	shard, end := g.shard()
+	logged := map[string][]int64{}
+	_, err := g.cluster.Read(g.ctx, cluster.OffsetsTopic, cluster.Offsets{shard: end}, func(record *kgo.Record) {
+		// In every version, a commit's value starts with that version and the offset.
+		var key kmsg.OffsetCommitKey
+		if key.ReadFrom(record.Key) == nil && key.Version == 1 && key.Group == g.name && len(record.Value) >= 10 {
+			partition := fmt.Sprintf("%s/%d", key.Topic, key.Partition)
+			logged[partition] = append(logged[partition], int64(binary.BigEndian.Uint64(record.Value[2:])))
+		}
+	})
+	g.check(err)
+	for partition, offsets := range acknowledged {
+		for _, offset := range offsets {
+			g.expect(slices.Contains(logged[partition], offset), "the commit of %s at %d is not in the log", partition, offset)
+		}
+	}
+}
+
+// shard returns the group's partition of the offsets topic, and that partition's end.
+func (g *group) shard() (int32, int64) {
+	ends, err := g.cluster.EndOffsets(g.ctx, cluster.OffsetsTopic)
+	g.check(err)
+	shard := int32(cluster.ShardOf(g.name, max(1, len(ends))))
+	return shard, ends[shard]
 }

@@ -11,8 +11,9 @@ import (
 type ledger struct {
 	owners map[string]string
 	// received counts the deliveries of each offset.
-	received  map[string]map[int64]int
-	committed map[string]int64
+	received map[string]map[int64]int
+	// committed holds the offsets of acknowledged commits.
+	committed map[string][]int64
 	// revocations counts each member's revoke and lost callbacks that took something away.
 	revocations map[string]int
 	// errors holds each member's first.
@@ -24,7 +25,7 @@ type ledger struct {
 
 func newLedger() *ledger {
 	return &ledger{
-		owners: map[string]string{}, received: map[string]map[int64]int{}, committed: map[string]int64{},
+		owners: map[string]string{}, received: map[string]map[int64]int{}, committed: map[string][]int64{},
 		revocations: map[string]int{}, errors: map[string]string{}, closed: map[string]bool{},
 	}
 }
@@ -76,7 +77,7 @@ func (l *ledger) applyOffset(member, event string, words []string) error {
 		return err
 	}
 	if event == "committed" {
-		l.committed[partition] = max(l.committed[partition], offset)
+		l.committed[partition] = append(l.committed[partition], offset)
 		return nil
 	}
 	if owner := l.owners[partition]; owner != member {

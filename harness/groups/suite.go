@@ -126,7 +126,7 @@ func Run(ctx context.Context, options cluster.Options, families []string, text s
 		if _, err := c.Coordinator(ctx, "any"); err != nil {
 			return err
 		}
-		s.producer, err = c.Client(append(cluster.Eager(100*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+		s.producer, err = c.Client(append(cluster.Eager(100*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))...)
 		if err != nil {
 			return err
 		}

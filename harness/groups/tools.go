@@ -66,12 +66,10 @@ func (g *group) expectOffsets(count int, each int64) {
 
 // readOffsetsTopic puts the group's partition of the offsets topic through a formatter.
 func (g *group) readOffsetsTopic(formatter, pattern string) {
-	shards, err := g.cluster.EndOffsets(g.ctx, cluster.OffsetsTopic)
-	g.check(err)
-	shard := int32(cluster.ShardOf(g.name, max(1, len(shards))))
+	shard, end := g.shard()
 	g.tool(consoleTool, fmt.Sprintf("--topic %s --partition %d --offset earliest --max-messages %d --timeout-ms 20000 --formatter %s",
-		cluster.OffsetsTopic, shard, shards[shard], "org.apache.kafka.tools.consumer."+formatter),
-		pattern, fmt.Sprintf("Processed a total of %d messages", shards[shard]))
+		cluster.OffsetsTopic, shard, end, "org.apache.kafka.tools.consumer."+formatter),
+		pattern, fmt.Sprintf("Processed a total of %d messages", end))
 }
 
 // tool runs a class of kafka-tools, whose output must match the patterns. GROUP and TOPIC stand for the case's own.
