@@ -99,7 +99,7 @@ impl Details {
             regex: value.compact_nullable_string()?.map(Arc::from),
             rebalance_timeout: value.millis()?,
             assignor: value.compact_nullable_string()?.and_then(Assignor::from_name),
-            classic: value.tagged_field(CLASSIC_TAG)?.map(ClassicDetails::decode).transpose()?,
+            classic: value.tagged_field(CLASSIC_TAG)?.map_or(Ok(None), ClassicDetails::decode)?,
         })
     }
 
@@ -114,26 +114,31 @@ impl Details {
         put_compact_nullable(&mut out, self.regex.as_deref());
         put_millis(&mut out, self.rebalance_timeout);
         put_compact_nullable(&mut out, self.assignor.map(Assignor::name));
-        put_varint(&mut out, self.classic.iter().len());
-        if let Some(classic) = &self.classic {
-            put_tagged_field(&mut out, CLASSIC_TAG, &classic.encode());
+        // Kafka would read a missing field as a classic member without protocols.
+        put_varint(&mut out, 1);
+        match &self.classic {
+            Some(classic) => put_tagged_field(&mut out, CLASSIC_TAG, &classic.encode()),
+            None => put_tagged_field(&mut out, CLASSIC_TAG, &[ClassicDetails::NULL]),
         }
         out.freeze()
     }
 }
 
 impl ClassicDetails {
-    /// What precedes a struct that could be null and is not.
+    /// The first byte of a struct that could be null.
+    const NULL: u8 = 0;
     const PRESENT: u8 = 1;
 
-    fn decode(mut field: Reader<'_>) -> Result<Self, Malformed> {
-        field.u8()?;
+    fn decode(mut field: Reader<'_>) -> Result<Option<Self>, Malformed> {
+        if field.u8()? == Self::NULL {
+            return Ok(None);
+        }
         let session_timeout = field.millis()?;
         let protocols = field.compact_array(|it| {
             let (name, metadata) = (it.compact_string()?.into(), Bytes::copy_from_slice(it.compact_bytes()?));
             it.tagged_field(LOGLANE_TAG).map(|_| Protocol { name, metadata })
         })?;
-        Ok(Self { session_timeout, protocols })
+        Ok(Some(Self { session_timeout, protocols }))
     }
 
     fn encode(&self) -> BytesMut {
@@ -272,5 +277,23 @@ fn put_partitions(out: &mut BytesMut, sorted: &[Partition]) {
         put_varint(out, topic.len() + 1);
         topic.iter().for_each(|&(_, index)| out.put_u32(index));
         put_varint(out, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn member_record_has_kafkas_layout() {
+        let details = Details {
+            client_id: "c".into(),
+            topics: vec!["t".into()],
+            rebalance_timeout: Duration::from_millis(9),
+            ..Details::default()
+        };
+        let bytes = details.encode();
+        assert_eq!(bytes, b"\0\0\0\0\x02c\x01\x02\x02t\0\0\0\0\x09\0\x01\0\x01\0"[..]);
+        assert_eq!(Details::decode(&bytes), Ok(details));
     }
 }
