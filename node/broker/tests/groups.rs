@@ -197,6 +197,9 @@ async fn eviction_hands_partitions_over_and_the_history_outlasts_a_restart() {
 async fn only_a_heartbeat_with_news_waits_for_the_disk() {
     let node = Node::start().await;
     let epoch = node.join("a").await.member_epoch;
+    let owned = Some(vec![(node.broker.topic("t").unwrap().id, &[0][..])]);
+    let report = Heartbeat { member_id: "a", member_epoch: epoch, owned, ..Heartbeat::default() };
+    node.broker.consumer_heartbeat(GROUP, report).await.unwrap();
     node.disk.stall_syncs(true);
     let _unsynced = node.commit(Identity { member_id: "a", instance_id: None, generation: epoch }, 1).await;
     assert_eq!(timeout(MOMENT, node.beat("a", epoch)).await.unwrap().unwrap().member_epoch, epoch);
