@@ -108,7 +108,7 @@ impl Broker {
         let seat = self.group_seat(group).await?;
         let confirmed = match barriers.get(&seat.lane.id()) {
             Some(&confirmed) => confirmed,
-            None => seat.lane.barrier().await.is_ok(),
+            None => self.confirm_leadership(&seat).await,
         };
         barriers.insert(seat.lane.id(), confirmed);
         if !confirmed {

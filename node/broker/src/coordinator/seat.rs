@@ -16,6 +16,9 @@ use crate::{Broker, Error};
 /// ask again for up to a second.
 pub(super) const ELECTION_PATIENCE: Duration = Duration::from_secs(1);
 
+/// Followers that are slow for a moment fail a barrier, and librdkafka hands the error to its application.
+const BARRIER_ATTEMPTS: usize = 4;
+
 /// This node's replica of a partition whose leader is a coordinator.
 pub(super) struct Seat {
     pub lane: Lane<DataMachine>,
@@ -73,6 +76,20 @@ impl Broker {
     pub(super) fn seat(&self, topic: &Topic, key: &str) -> Result<Seat, Error> {
         let (partition, lane) = place_of(topic, key);
         Ok(Seat { lane: self.lane(lane).ok_or(Error::NotCoordinator)?, partition })
+    }
+
+    /// Whether a majority confirms that this node leads the seat's lane.
+    pub(super) async fn confirm_leadership(&self, seat: &Seat) -> bool {
+        for _ in 0..BARRIER_ATTEMPTS {
+            if seat.lane.barrier().await.is_ok() {
+                return true;
+            }
+            seat.lane.ready().await;
+            if seat.lead().is_err() {
+                break;
+            }
+        }
+        false
     }
 
     /// The node that leads each key's partition of `topic`.
