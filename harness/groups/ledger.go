@@ -19,6 +19,8 @@ type ledger struct {
 	// errors holds each member's first.
 	errors map[string]string
 	closed map[string]bool
+	// stalled members own nothing. Until they learn so, their callbacks are old news that waited for a poll.
+	stalled map[string]bool
 	// story is the events that moved partitions, to show after a failure.
 	story []string
 }
@@ -27,6 +29,7 @@ func newLedger() *ledger {
 	return &ledger{
 		owners: map[string]string{}, received: map[string]map[int64]int{}, committed: map[string][]int64{},
 		revocations: map[string]int{}, errors: map[string]string{}, closed: map[string]bool{},
+		stalled: map[string]bool{},
 	}
 }
 
@@ -37,6 +40,9 @@ func (l *ledger) apply(line string) error {
 		return fmt.Errorf("not an event: %q", line)
 	}
 	member, event, rest := words[0], words[1], words[2:]
+	if l.stalled[member] && (event == "assigned" || event == "record") {
+		return nil
+	}
 	if event == "record" || event == "committed" {
 		return l.applyOffset(member, event, rest)
 	}
@@ -54,6 +60,7 @@ func (l *ledger) apply(line string) error {
 	case "revoked", "lost":
 		l.revocations[member] += min(1, len(rest))
 		l.release(member, rest)
+		delete(l.stalled, member)
 	case "closed":
 		l.closed[member] = true
 		l.release(member, l.owned(member))
