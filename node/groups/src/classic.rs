@@ -21,12 +21,10 @@ mod subscription;
 mod sync;
 mod view;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use loglane_records::TopicSerial;
 
 use self::members::{Member, Members};
 pub use self::messages::{Identity, Join, Joined, JoinedMember, Leaver, Protocol, Sync, Synced};
@@ -34,8 +32,8 @@ use self::rebalance::Window;
 use crate::admin::{Description, Kind, Listing, MemberDescription, State};
 use crate::deadlines::Deadlines;
 use crate::history::Story;
-use crate::record::{GroupValue, Part};
-use crate::step::Step;
+use crate::record::{GroupValue, MemberValue, Part};
+use crate::step::{Counts, Step};
 
 /// The working state of one classic group.
 pub(crate) struct Group {
@@ -55,11 +53,13 @@ pub(crate) struct Group {
     /// When members that have not asked for this generation's assignment are removed.
     sync_deadline: Option<Instant>,
     /// The subscribed topics and their partition counts when the generation began.
-    assigned_topics: BTreeMap<TopicSerial, u32>,
+    assigned_topics: Counts,
     /// The version of the topics that those were last compared with.
     topics_version: Option<u64>,
     /// The rebalance under way.
     story: Option<Story>,
+    /// The members that it has taken out of the stored generation, so that their partitions' moves are known.
+    evicted: Vec<MemberValue>,
 }
 
 enum Phase {
@@ -93,6 +93,7 @@ impl Group {
             assigned_topics: value.assigned_topics,
             topics_version: None,
             story: value.unfinished,
+            evicted: Vec::new(),
         };
         if let Some(story) = &group.story {
             group.open_window(story.cause().clone(), step);
@@ -115,13 +116,13 @@ impl Group {
 
     /// Stores a generation, which ends the rebalance.
     fn store(&mut self, value: &GroupValue, record: Bytes, step: &mut Step<'_>) {
-        let before = step.last_classic(&self.id).unwrap_or_default();
+        let mut before = step.last_classic(&self.id).unwrap_or_default();
+        before.members.append(&mut self.evicted);
         step.log.write(&self.id, Part::Classic, record);
-        let catalog = step.cx.catalog;
-        let still_read =
-            before.assigned_topics.iter().filter(|(serial, _)| self.assigned_topics.contains_key(serial));
-        let counts = still_read.filter_map(|(&serial, &count)| Some((&**catalog.name(serial)?, count)));
-        step.start_added_partitions(&self.id, counts);
+        if !value.members.is_empty() {
+            step.lift_fence(&self.id);
+        }
+        step.start_added_partitions(&self.id, &before.assigned_topics, &self.assigned_topics);
         if let Some(story) = self.story.take() {
             let moves = view::moves(&before, value, step);
             step.tell(&self.id, story, Kind::Classic, self.generation, self.members.len(), moves);

@@ -36,10 +36,13 @@ use crate::deadlines::Deadlines;
 use crate::embedded::CONSUMER;
 use crate::history::Story;
 use crate::record::Part;
-use crate::step::Step;
+use crate::step::{Counts, Step};
 use crate::view::{MemberView, TopicPartitions, View};
 
 type Partition = (TopicId, u32);
+
+/// A new group's epoch is 1, and its first member raises that.
+const FIRST_MEMBER_EPOCH: i32 = 2;
 
 /// The working state of one consumer group.
 pub(crate) struct Group {
@@ -62,6 +65,8 @@ pub(crate) struct Group {
     moves: BTreeMap<Partition, [Option<Arc<str>>; 2]>,
     /// The topics that were dropped in this rebalance, so that their moves have names.
     dropped_topics: Topics,
+    /// The topics that the group has offsets for and no longer subscribes to.
+    unread: Counts,
 }
 
 impl Group {
@@ -79,6 +84,7 @@ impl Group {
             story: None,
             moves: BTreeMap::new(),
             dropped_topics: Topics::new(),
+            unread: Counts::new(),
         }
     }
 
@@ -88,8 +94,9 @@ impl Group {
         let parts = step.log.parts(&id);
         let value = EpochValue::decode(&parts[&Part::Epoch]).expect(CHECKED);
         let topics = parts.get(&Part::Topics).map(|it| record::decode_topics(it).expect(CHECKED));
-        let mut group = Self::new(id, value.epoch, Subscriptions::new(topics.unwrap_or_default()));
-        group.story = value.story;
+        let (topics, unread) = topics.unwrap_or_default();
+        let mut group = Self::new(id, value.epoch, Subscriptions::new(topics));
+        (group.story, group.unread) = (value.story, unread);
         if let Some(value) = parts.get(&Part::TargetEpoch) {
             group.assignment_epoch = record::decode_target_epoch(value).expect(CHECKED);
         }
@@ -133,7 +140,11 @@ impl Group {
     }
 
     fn store_topics(&self, step: &mut Step<'_>) {
-        step.log.write(&self.id, Part::Topics, record::encode_topics(self.subscriptions.topics()));
+        step.log.write(
+            &self.id,
+            Part::Topics,
+            record::encode_topics(self.subscriptions.topics(), &self.unread),
+        );
     }
 
     pub fn id(&self) -> &Arc<str> {

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
+pub(crate) const MIN_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Deadlines {
@@ -21,14 +24,10 @@ impl Deadlines {
     }
 
     /// Sets the deadline, unless the key has an earlier one.
-    pub fn lower(&mut self, key: &Arc<str>, at: Instant) {
-        if self.get(key).is_none_or(|planned| at < planned) {
-            self.set(key, at);
+    pub fn lower(&mut self, key: &str, at: Instant) {
+        if self.by_key.get(key).is_none_or(|&planned| at < planned) {
+            self.set(&key.into(), at);
         }
-    }
-
-    pub fn get(&self, key: &str) -> Option<Instant> {
-        self.by_key.get(key).copied()
     }
 
     pub fn contains(&self, key: &str) -> bool {

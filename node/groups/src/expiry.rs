@@ -20,10 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 impl Coordinator<'_> {
     /// Sees to it that the group is looked at within this time.
     pub(crate) fn expire_within(&mut self, group: &str, wait: Duration) {
-        let at = self.cx.now.instant + wait.min(LONGEST_WAIT);
-        if self.working.expiries.get(group).is_none_or(|planned| at < planned) {
-            self.working.expiries.set(&group.into(), at);
-        }
+        self.working.expiries.lower(group, self.cx.now.instant + wait.min(LONGEST_WAIT));
     }
 
     /// Deletes what has expired of a group, and plans the next look. Returns how many offsets it looked at.

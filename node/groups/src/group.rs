@@ -100,7 +100,6 @@ impl Group {
                 step.reply(waiter, reply);
             }
         }
-        self.lift_fence(step);
         Ok(())
     }
 
@@ -145,16 +144,9 @@ impl Group {
             Self::Classic(_) => return Err(Error::OtherKind("there is no consumer group of this id")),
         };
         if joins {
-            self.lift_fence(step);
+            step.lift_fence(self.id());
         }
         Ok(standing)
-    }
-
-    /// With members, the group refuses commits from outside by itself.
-    fn lift_fence(&self, step: &mut Step<'_>) {
-        if !self.is_empty() {
-            step.log.erase(self.id(), Part::Fence);
-        }
     }
 
     /// Makes a consumer group classic again once only classic members are left.

@@ -22,6 +22,7 @@ mod history;
 mod names;
 mod offsets;
 mod record;
+mod roster;
 mod shard;
 mod steering;
 mod step;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use loglane_records::{LeaderEpoch, Offset};
+use loglane_records::{LeaderEpoch, Offset, TopicSerial};
 
 use crate::context::{Context, TopicInfo};
 use crate::effects::{Effects, Reply, Waiter};
@@ -15,6 +15,9 @@ use crate::unapplied::Unapplied;
 
 /// The offsets of added partitions share a write with the group's own records.
 const MAX_START_BYTES: usize = MAX_WRITE_BYTES / 4;
+
+/// Topics and their partition counts, as a group last saw them.
+pub(crate) type Counts = BTreeMap<TopicSerial, u32>;
 
 pub(crate) struct Step<'a> {
     pub cx: Context<'a>,
@@ -78,6 +81,29 @@ impl Step<'_> {
         Some(GroupValue::decode(value).expect("it was encoded here, or checked when applied"))
     }
 
+    /// Call it in the write that stores a member. The group then refuses commits from outside by itself.
+    pub fn lift_fence(&mut self, group: &Arc<str>) {
+        self.log.erase(group, Part::Fence);
+    }
+
+    /// Those of the `seen` topics that no member reads now, but for which the group has offsets. It will have
+    /// to know which of their partitions are new if a member comes back to them.
+    pub fn unread_topics(&self, group: &str, mut seen: Counts, read: &Counts) -> Counts {
+        seen.retain(|serial, _| !read.contains_key(serial) && !self.cx.catalog.is_deleted(*serial));
+        if !seen.is_empty() {
+            let on_their_way = self.log.unapplied.commits_of(group);
+            seen.retain(|&serial, &mut count| {
+                self.cx.catalog.name(serial).is_none_or(|name| {
+                    (0..count).map(u32::cast_signed).any(|partition| {
+                        self.log.stored.offsets.get(group, name, partition).is_some()
+                            || on_their_way.contains(&(name.clone(), partition))
+                    })
+                })
+            });
+        }
+        seen
+    }
+
     /// Commits an offset on the group's behalf.
     pub fn set_offset(&mut self, group: &str, topic: &str, info: TopicInfo, partition: i32, offset: Offset) {
         let value = OffsetValue {
@@ -91,10 +117,15 @@ impl Step<'_> {
         self.log.unapplied.write_offset(group, topic, partition, &value, info.id);
     }
 
-    /// Commits offset 0 for the partitions that topics have gained beyond the given counts. A member that is
-    /// assigned one then starts at its first record, whatever its `auto.offset.reset`.
-    pub fn start_added_partitions<'n>(&mut self, group: &str, counts: impl Iterator<Item = (&'n str, u32)>) {
-        let grown = counts.filter_map(|(name, count)| Some((name, count, self.cx.catalog.find(name)?)));
+    /// Commits offset 0 for the partitions that the `read` topics have gained since they were `seen`. A member
+    /// that is assigned one then starts at its first record, whatever its `auto.offset.reset`.
+    pub fn start_added_partitions(&mut self, group: &str, seen: &Counts, read: &Counts) {
+        let catalog = self.cx.catalog;
+        let grown =
+            seen.iter().filter(|(serial, _)| read.contains_key(serial)).filter_map(|(&serial, &count)| {
+                let name = &**catalog.name(serial)?;
+                Some((name, count, catalog.find(name)?))
+            });
         let grown: Vec<_> = grown.filter(|(_, count, info)| info.partitions > *count).collect();
         if grown.is_empty() {
             return;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use bytes::Bytes;
 
 use super::Protocol;
 use crate::effects::Waiter;
-use crate::error::Error;
 use crate::record::MemberValue;
+use crate::roster::{Named, Roster};
 
 /// What a member or a protocol is taken to occupy besides its names and bytes.
 const OVERHEAD_BYTES: usize = 64;
@@ -73,14 +74,31 @@ impl Member {
     }
 }
 
+impl Named for Member {
+    fn id(&self) -> &Arc<str> {
+        &self.id
+    }
+
+    fn instance_id(&self) -> Option<&Arc<str>> {
+        self.instance_id.as_ref()
+    }
+}
+
 /// To change a member's ids or protocols, remove it and insert it again.
 #[derive(Default)]
 pub(super) struct Members {
-    by_id: BTreeMap<Arc<str>, Member>,
-    by_instance: HashMap<Arc<str>, Arc<str>>,
+    roster: Roster<Member>,
     /// How many members support each protocol.
     support: HashMap<Arc<str>, usize>,
     bytes: usize,
+}
+
+impl Deref for Members {
+    type Target = Roster<Member>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.roster
+    }
 }
 
 impl Members {
@@ -88,16 +106,12 @@ impl Members {
         for protocol in &member.protocols {
             *self.support.entry(protocol.name.clone()).or_default() += 1;
         }
-        if let Some(instance) = &member.instance_id {
-            self.by_instance.insert(instance.clone(), member.id.clone());
-        }
         self.bytes += member.bytes();
-        let displaced = self.by_id.insert(member.id.clone(), member);
-        assert!(displaced.is_none(), "member ids are unique");
+        self.roster.insert(member);
     }
 
     pub fn remove(&mut self, id: &str) -> Option<Member> {
-        let member = self.by_id.remove(id)?;
+        let member = self.roster.remove(id)?;
         for protocol in &member.protocols {
             let count = self.support.get_mut(&protocol.name).expect("every protocol is counted");
             *count -= 1;
@@ -105,19 +119,8 @@ impl Members {
                 self.support.remove(&protocol.name);
             }
         }
-        if let Some(instance) = &member.instance_id {
-            self.by_instance.remove(instance);
-        }
         self.bytes -= member.bytes();
         Some(member)
-    }
-
-    pub fn len(&self) -> usize {
-        self.by_id.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
     }
 
     /// The sum of [`Member::bytes`].
@@ -125,34 +128,12 @@ impl Members {
         self.bytes
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.by_id.values()
-    }
-
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Member> {
-        self.by_id.values_mut()
-    }
-
-    pub fn get(&self, id: &str) -> Option<&Member> {
-        self.by_id.get(id)
+        self.roster.iter_mut()
     }
 
     pub fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
-        self.by_id.get_mut(id)
-    }
-
-    pub fn by_instance(&self, instance: &str) -> Option<&Member> {
-        self.get(self.by_instance.get(instance)?)
-    }
-
-    /// The member with this id, unless another has since taken over its instance id.
-    pub fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Error> {
-        let member = match instance {
-            Some(instance) => self.by_instance(instance),
-            None => self.get(id),
-        };
-        let member = member.ok_or(Error::UnknownMember)?;
-        if *member.id == *id { Ok(member) } else { Err(Error::FencedInstance) }
+        self.roster.get_mut(id)
     }
 
     pub fn all_support(&self, protocol: &str) -> bool {

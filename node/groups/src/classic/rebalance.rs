@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Group, Phase};
+use crate::deadlines::MIN_PATIENCE;
 use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::history::{Cause, Story};
@@ -19,8 +20,6 @@ const FLEET_GAP: Duration = Duration::from_secs(1);
 const FLEET_LINGER: Duration = Duration::from_millis(300);
 /// A steady trickle of newcomers holds the window open no longer than this.
 const MAX_FLEET_WAIT: Duration = Duration::from_secs(3);
-/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
-const MIN_PATIENCE: Duration = Duration::from_millis(100);
 
 /// The time in which members may join the next generation.
 pub(super) struct Window {

@@ -7,6 +7,7 @@ use super::{Group, Identity, Leaver, Phase};
 use crate::effects::Reply;
 use crate::error::Error;
 use crate::history::{Cause, Story};
+use crate::record::Part;
 use crate::step::Step;
 
 impl Group {
@@ -51,9 +52,22 @@ impl Group {
 
     pub fn evict(&mut self, name: &str, step: &mut Step<'_>) -> Result<(), Error> {
         let member = self.members.get(name).or_else(|| self.members.by_instance(name));
-        self.expel(member.ok_or(Error::UnknownMember)?.id.clone(), Cause::Evicted, step);
+        let id = member.ok_or(Error::UnknownMember)?.id.clone();
+        self.expel(id.clone(), Cause::Evicted, step);
         self.close_window_if_due(step);
+        self.store_without(&id, step);
         Ok(())
+    }
+
+    /// Stores the last stored generation again without a member, which the next coordinator would revive.
+    fn store_without(&mut self, id: &Arc<str>, step: &mut Step<'_>) {
+        let Some(mut value) = step.last_classic(&self.id) else { return };
+        let Some(at) = value.members.iter().position(|it| it.id == *id) else { return };
+        self.evicted.push(value.members.remove(at));
+        value.leader.take_if(|leader| leader == id);
+        value.stored_at_ms = step.cx.now.unix_ms;
+        value.unfinished = self.story.clone().filter(|_| !value.members.is_empty());
+        step.log.write(&self.id, Part::Classic, value.encode());
     }
 
     /// Removes all members for a seek, and returns them.

@@ -47,7 +47,9 @@ impl Group {
             member.assignment =
                 Bytes::copy_from_slice(assignments.get(&*member.id).copied().unwrap_or_default());
         }
-        let value = self.value(step.cx.now.unix_ms);
+        let mut value = self.value(step.cx.now.unix_ms);
+        let seen = step.last_classic(&self.id).unwrap_or_default().assigned_topics;
+        value.assigned_topics.extend(step.unread_topics(&self.id, seen, &self.assigned_topics));
         let record = value.encode();
         if record.len() > MAX_WRITE_BYTES {
             self.members.iter_mut().for_each(|member| member.assignment = Bytes::new());

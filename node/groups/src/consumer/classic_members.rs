@@ -47,7 +47,6 @@ impl Group {
             return join.invite(&mut self.invited, step);
         }
 
-        self.invited.clear(&id);
         self.admit(admission, is_new_process, step);
         self.update_target(step);
         let known_epoch = self.members.present(&id).current.epoch;

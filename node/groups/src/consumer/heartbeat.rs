@@ -75,7 +75,7 @@ impl Group {
         {
             return Err(Error::GroupFull);
         }
-        details.regex.as_ref().map_or(Ok(()), |regex| self.subscriptions.check(regex))
+        self.subscriptions.check(details)
     }
 
     pub fn heartbeat(&mut self, admission: Admission, beat: &Heartbeat<'_>, step: &mut Step<'_>) -> Standing {
@@ -105,6 +105,7 @@ impl Group {
     /// Adds or updates the member. A new process starts at the group's epoch, above any that it had before.
     pub(super) fn admit(&mut self, admission: Admission, is_new_process: bool, step: &mut Step<'_>) {
         let Admission { id, place, details: Some(details) } = admission else { return };
+        self.invited.clear(&id);
         if !is_new_process && self.members.get(&id).is_some_and(|member| member.details == details) {
             return;
         }
@@ -131,6 +132,7 @@ impl Group {
         let member = self.members.present(&id);
         if is_new_process {
             (member.current.epoch, member.current.previous_epoch) = (self.epoch, self.epoch);
+            member.current.join_epoch = self.epoch;
             member.store(&self.id, step);
             // What it inherits and may not keep must be gone before it hears of this epoch.
             self.assign_after.take_if(|_| !member.current.assigned.is_empty());

@@ -1,9 +1,10 @@
 //! A group's members, with the tallies that keep one member's request from looking at all the others.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::Hash;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use loglane_assignors::Assignor;
 use rustc_hash::FxHashSet;
@@ -11,13 +12,11 @@ use rustc_hash::FxHashSet;
 use super::Partition;
 use super::receipt::Receipt;
 use super::record::{self, Current, Details};
-use crate::deadlines::Deadlines;
-use crate::error::Error;
+use crate::deadlines::{Deadlines, MIN_PATIENCE};
 use crate::record::Part;
+use crate::roster::{Named, Roster};
 use crate::step::Step;
 
-/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
-const MIN_PATIENCE: Duration = Duration::from_millis(100);
 /// What a member's three records are taken to occupy besides their names and partitions.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -92,10 +91,19 @@ impl Member {
     }
 }
 
+impl Named for Member {
+    fn id(&self) -> &Arc<str> {
+        &self.id
+    }
+
+    fn instance_id(&self) -> Option<&Arc<str>> {
+        self.details.instance_id.as_ref()
+    }
+}
+
 /// To change a member's id or details, remove it and insert it again.
 pub(super) struct Members {
-    by_id: BTreeMap<Arc<str>, Member>,
-    by_instance: HashMap<Arc<str>, Arc<str>>,
+    roster: Roster<Member>,
     /// The partitions that some member owns, or has yet to give up.
     taken: FxHashSet<Partition>,
     votes: HashMap<Assignor, usize>,
@@ -106,15 +114,22 @@ pub(super) struct Members {
     bytes: usize,
 }
 
+impl Deref for Members {
+    type Target = Roster<Member>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.roster
+    }
+}
+
 impl Members {
     pub fn new(group: &str) -> Self {
-        let (by_id, by_instance, taken, votes, support) = Default::default();
-        Self { by_id, by_instance, taken, votes, classic: 0, support, group_id_bytes: group.len(), bytes: 0 }
+        let (roster, taken, votes, support) = Default::default();
+        Self { roster, taken, votes, classic: 0, support, group_id_bytes: group.len(), bytes: 0 }
     }
 
     pub fn insert(&mut self, member: Member) {
         let Member { id, details, current, .. } = &member;
-        self.by_instance.extend(details.instance_id.clone().map(|instance| (instance, id.clone())));
         self.taken.extend(current.held());
         if let Some(assignor) = details.assignor {
             *self.votes.entry(assignor).or_default() += 1;
@@ -124,16 +139,12 @@ impl Members {
             *self.support.entry(protocol.name.clone()).or_default() += 1;
         }
         self.bytes += self.bytes_of(id, details);
-        let displaced = self.by_id.insert(id.clone(), member);
-        assert!(displaced.is_none(), "member ids are unique");
+        self.roster.insert(member);
     }
 
     pub fn remove(&mut self, id: &str) -> Option<Member> {
-        let member = self.by_id.remove(id)?;
+        let member = self.roster.remove(id)?;
         let Member { details, current, .. } = &member;
-        if let Some(instance) = &details.instance_id {
-            self.by_instance.remove(instance);
-        }
         current.held().for_each(|partition| _ = self.taken.remove(partition));
         if let Some(assignor) = &details.assignor {
             count_down(&mut self.votes, assignor);
@@ -146,14 +157,6 @@ impl Members {
         Some(member)
     }
 
-    pub fn len(&self) -> usize {
-        self.by_id.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
-    }
-
     /// No less than the members' records take, their partitions aside.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -163,16 +166,8 @@ impl Members {
         OVERHEAD_BYTES + 3 * (self.group_id_bytes + id.len()) + details.bytes()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Member> {
-        self.by_id.values()
-    }
-
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Member> {
-        self.by_id.values_mut()
-    }
-
-    pub fn get(&self, id: &str) -> Option<&Member> {
-        self.by_id.get(id)
+        self.roster.iter_mut()
     }
 
     /// A member that is known to be there.
@@ -182,18 +177,7 @@ impl Members {
 
     /// The same, for a caller that changes its partitions and keeps the set of those taken in step.
     pub fn with_taken(&mut self, id: &str) -> (&mut Member, &mut FxHashSet<Partition>) {
-        (self.by_id.get_mut(id).expect("the member has been identified"), &mut self.taken)
-    }
-
-    pub fn by_instance(&self, instance: &str) -> Option<&Member> {
-        self.get(self.by_instance.get(instance)?)
-    }
-
-    /// The member with this id, unless another has since taken over its instance id.
-    pub fn identify(&self, id: &str, instance: Option<&str>) -> Result<&Member, Error> {
-        let member = instance.map_or_else(|| self.get(id), |instance| self.by_instance(instance));
-        let member = member.ok_or(Error::UnknownMember)?;
-        if *member.id == *id { Ok(member) } else { Err(Error::FencedInstance) }
+        (self.roster.get_mut(id).expect("the member has been identified"), &mut self.taken)
     }
 
     pub fn is_taken(&self, partition: &Partition) -> bool {

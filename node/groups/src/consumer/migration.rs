@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Group;
 use super::classic_members::partitions_of;
 use super::heartbeat::sorted_names;
 use super::member::Member;
-use super::record::{ClassicDetails, Current, Details, Topic};
+use super::record::{ClassicDetails, Current, Details, Topic, counts_of};
 use super::subscriptions::Subscriptions;
+use super::{Group, Partition};
 use crate::classic::{self, Protocol};
 use crate::embedded::{self, Assignment, CONSUMER, Subscription};
 use crate::error::Error;
@@ -40,21 +40,33 @@ impl Group {
         // A rebalance under way must still come to a new assignment.
         group.story = classic.story().cloned();
         group.epoch = epoch.saturating_add(group.story.is_some().into());
-        for member in value.members {
-            let protocols = classic.protocols(&member.id);
-            group.insert(group.convert(member, protocols, value.generation, step)?, step);
+        let mut claims = Vec::new();
+        for old in value.members {
+            let protocols = classic.protocols(&old.id);
+            let (member, owned) = group.convert(old, protocols, value.generation, step)?;
+            let too_many = |_| Error::OtherKind("the classic group subscribes to too many topics");
+            group.subscriptions.check(&member.details).map_err(too_many)?;
+            claims.push((member.id.clone(), owned));
+            group.insert(member, step);
+        }
+        // A cooperative assignor gives a partition to nobody until its owner has let go and joined again.
+        for (id, owned) in claims {
+            let (member, taken) = group.members.with_taken(&id);
+            let unassigned = owned.into_iter().filter(|&partition| taken.insert(partition));
+            member.current.revoking = unassigned.map(|partition| (partition, value.generation)).collect();
         }
         group.find_unsettled();
         Ok(group)
     }
 
+    /// Also returns the partitions that the member owned when it last joined.
     fn convert(
         &self,
         old: MemberValue,
         protocols: &[Protocol],
         epoch: i32,
         step: &Step<'_>,
-    ) -> Result<Member, Error> {
+    ) -> Result<(Member, Vec<Partition>), Error> {
         let subscription =
             Subscription::decode(&protocols.first().ok_or(MALFORMED)?.metadata).map_err(|_| MALFORMED)?;
         let assignment = Assignment::decode(&old.assignment).map_err(|_| MALFORMED)?;
@@ -81,7 +93,7 @@ impl Group {
         let assigned = own.map(|partition| (partition, epoch)).collect();
         member.current = Current { epoch, previous_epoch: epoch, assigned, ..Current::default() };
         member.target = member.current.assigned.keys().copied().collect();
-        Ok(member)
+        Ok((member, partitions_of(&subscription.owned, step)))
     }
 
     pub fn store(&self, step: &mut Step<'_>) {
@@ -129,12 +141,7 @@ impl Group {
             leader: first.map(|member| member.id.clone()),
             stored_at_ms: step.cx.now.unix_ms,
             members: members.collect(),
-            assigned_topics: self
-                .subscriptions
-                .topics()
-                .values()
-                .map(|it| (it.serial, it.partitions))
-                .collect(),
+            assigned_topics: counts_of(self.subscriptions.topics()).chain(self.unread.clone()).collect(),
             unfinished: self.story.clone(),
         }
     }

@@ -5,6 +5,8 @@
 //! - A report may be older than an assignment that the client is about to take up. It then proves no release.
 //! - An assignment equal to the one that a client has gets no report. So a partition is not taken back before
 //!   the member has heard that it got it.
+//!
+//! No report is awaited on a topic that the member no longer subscribes to: it may never learn that one's name.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -36,12 +38,12 @@ impl Group {
     pub(super) fn follow_up(&mut self, id: &Arc<str>, beat: &Heartbeat<'_>, step: &mut Step<'_>) {
         let report: Option<BTreeSet<Partition>> = beat.owned().map(Iterator::collect);
         let gains = self.gains(id, beat.member_epoch, report.as_ref());
-        let topics = self.subscriptions.topics();
         let member = self.members.present(id);
         member.receipt.gains = gains;
         member.receipt.is_confirmed &= !matches!(gains, Gains::Sent(_));
         if member.current.revoking.is_empty() {
-            let must_go = |it: &Partition| topics.contains_key(&it.0) && !member.is_target(it);
+            let must_go =
+                |it: &Partition| !member.is_target(it) && self.subscriptions.includes(&member.details, &it.0);
             if matches!(gains, Gains::Sent(_)) && member.current.assigned.keys().any(must_go) {
                 return member.expect_action(step);
             }
@@ -70,7 +72,7 @@ impl Group {
     fn gains(&self, id: &str, epoch: i32, report: Option<&BTreeSet<Partition>>) -> Gains {
         let member = self.members.get(id).expect("it has been admitted");
         let mut told =
-            member.current.assigned.keys().filter(|it| self.subscriptions.topics().contains_key(&it.0));
+            member.current.assigned.keys().filter(|it| self.subscriptions.includes(&member.details, &it.0));
         match (member.receipt.gains, report) {
             _ if epoch == JOIN => Gains::Reported,
             (Gains::Reported, _) => Gains::Reported,

@@ -15,6 +15,7 @@ use crate::codec::{
 };
 use crate::history::Story;
 use crate::record::{LOGLANE_TAG, new_value, open_value};
+use crate::step::Counts;
 
 const VERSION: i16 = 0;
 const CLASSIC_TAG: usize = 0;
@@ -162,6 +163,8 @@ pub(crate) struct Current {
     pub epoch: i32,
     /// The last epoch that the member is known to have heard of.
     pub previous_epoch: i32,
+    /// The epoch at which it last joined.
+    pub join_epoch: i32,
     /// Each with the member's epoch when it got the partition.
     pub assigned: BTreeMap<Partition, i32>,
     pub revoking: BTreeMap<Partition, i32>,
@@ -184,7 +187,7 @@ impl Current {
         let mut since = value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?;
         let [assigned, revoking] =
             lists.map(|list| list.into_iter().map(|it| Ok((it, since.i32()?))).collect::<Result<_, _>>());
-        Ok(Self { epoch, previous_epoch, assigned: assigned?, revoking: revoking? })
+        Ok(Self { epoch, previous_epoch, join_epoch: since.i32()?, assigned: assigned?, revoking: revoking? })
     }
 
     pub fn encode(&self, is_waiting: bool) -> Bytes {
@@ -197,6 +200,7 @@ impl Current {
             put_partitions(&mut out, &Vec::from_iter(list.keys().copied()));
             list.values().for_each(|&epoch| since.put_i32(epoch));
         }
+        since.put_i32(self.join_epoch);
         put_varint(&mut out, 1);
         put_tagged_field(&mut out, LOGLANE_TAG, &since);
         out.freeze()
@@ -237,14 +241,21 @@ pub(crate) struct Topic {
 
 pub(crate) type Topics = BTreeMap<TopicId, Topic>;
 
-pub(crate) fn decode_topics(bytes: &[u8]) -> Result<Topics, Malformed> {
-    open_value(bytes, VERSION)?.compact_array(|it| {
-        let (id, name) = (it.topic_id()?, it.compact_string()?.into());
-        Ok((id, Topic { name, serial: TopicSerial(it.u32()?), partitions: it.u32()? }))
-    })
+pub(super) fn counts_of(topics: &Topics) -> impl Iterator<Item = (TopicSerial, u32)> {
+    topics.values().map(|topic| (topic.serial, topic.partitions))
 }
 
-pub(super) fn encode_topics(topics: &Topics) -> Bytes {
+/// Reads the subscribed topics, and the counts of those that the group has stopped reading.
+pub(crate) fn decode_topics(bytes: &[u8]) -> Result<(Topics, Counts), Malformed> {
+    let mut value = open_value(bytes, VERSION)?;
+    let topics = value.compact_array(|it| {
+        let (id, name) = (it.topic_id()?, it.compact_string()?.into());
+        Ok((id, Topic { name, serial: TopicSerial(it.u32()?), partitions: it.u32()? }))
+    })?;
+    Ok((topics, value.compact_array(|it| Ok((TopicSerial(it.u32()?), it.u32()?)))?))
+}
+
+pub(super) fn encode_topics(topics: &Topics, unread: &Counts) -> Bytes {
     let mut out = new_value(VERSION);
     let topics = topics.iter().take(MAX_STORED_TOPICS);
     put_varint(&mut out, topics.len() + 1);
@@ -253,6 +264,12 @@ pub(super) fn encode_topics(topics: &Topics) -> Bytes {
         put_compact(&mut out, topic.name.as_bytes());
         out.put_u32(topic.serial.0);
         out.put_u32(topic.partitions);
+    }
+    let unread = unread.iter().take(MAX_STORED_TOPICS);
+    put_varint(&mut out, unread.len() + 1);
+    for (serial, &partitions) in unread {
+        out.put_u32(serial.0);
+        out.put_u32(partitions);
     }
     out.freeze()
 }

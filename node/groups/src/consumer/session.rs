@@ -3,9 +3,9 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::Group;
 use super::member::Member;
 use super::messages::AWAY;
+use super::{FIRST_MEMBER_EPOCH, Group};
 use crate::classic::Leaver;
 use crate::error::Error;
 use crate::history::{Cause, Story};
@@ -115,9 +115,10 @@ impl Group {
             return Ok(());
         }
         // Told that its epoch is stale, librdkafka would send the same offsets again with the new one.
-        let predates_seek =
-            step.history(&self.id).iter().any(|it| it.cause == Cause::Seek && epoch < it.generation);
-        Err(if predates_seek { Error::UnknownMember } else { wrong_epoch(member) })
+        // A member that joined at the first epoch cannot have been in the group before.
+        let joined = member.current.join_epoch;
+        let predates_join = epoch < joined && joined > FIRST_MEMBER_EPOCH;
+        Err(if predates_join { Error::UnknownMember } else { wrong_epoch(member) })
     }
 
     pub fn admit_fetch(&self, id: &str, epoch: i32) -> Result<(), Error> {

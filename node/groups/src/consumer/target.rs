@@ -1,12 +1,13 @@
 //! The group epoch, and the target assignment that follows it.
 
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_assignors::Assignor;
 
-use super::record::Topics;
+use super::record::{Topics, counts_of};
 use super::{Group, Partition};
 use crate::admin::Kind;
 use crate::history::{Cause, Move, Story};
@@ -44,10 +45,12 @@ impl Group {
     }
 
     fn topics_changed(&mut self, mut before: Topics, step: &mut Step<'_>) {
-        self.store_topics(step);
         let topics = self.subscriptions.topics();
-        let counts = topics.iter().filter_map(|(id, topic)| Some((&*topic.name, before.get(id)?.partitions)));
-        step.start_added_partitions(&self.id, counts);
+        let (mut seen, read) = (mem::take(&mut self.unread), counts_of(topics).collect());
+        seen.extend(counts_of(&before));
+        step.start_added_partitions(&self.id, &seen, &read);
+        self.unread = step.unread_topics(&self.id, seen, &read);
+        self.store_topics(step);
         if self.epoch == self.assignment_epoch {
             let changed = topics.iter().chain(&before).find(|(id, _)| topics.get(id) != before.get(id));
             let name = changed.map(|(_, topic)| topic.name.clone()).unwrap_or_default();
@@ -79,14 +82,13 @@ impl Group {
     }
 
     fn compute_targets(&self, step: &Step<'_>) -> Vec<Vec<Partition>> {
-        // Mostly all members subscribe alike, and share one list.
-        let (resolve, mut lists, mut previous) = (self.subscriptions.resolver(), Vec::new(), None);
+        // Members that subscribe alike share one list.
+        let (resolve, mut lists, mut known) = (self.subscriptions.resolver(), Vec::new(), HashMap::new());
         let list_of = self.members.iter().map(|member| {
-            let subscription = (&member.details.topics, &member.details.regex);
-            if previous.replace(subscription) != Some(subscription) {
+            *known.entry((&member.details.topics, &member.details.regex)).or_insert_with(|| {
                 lists.push(resolve(&member.details));
-            }
-            lists.len() - 1
+                lists.len() - 1
+            })
         });
         let list_of: Vec<usize> = list_of.collect();
         let members = self.members.iter().zip(list_of).map(|(member, list)| loglane_assignors::Member {

@@ -167,3 +167,27 @@ fn members_that_join_one_by_one_cost_few_records_each() {
     // A new epoch for everyone at each join would be 150 records for each member.
     assert!(world.committed_records < 45 * MEMBERS, "{} records", world.committed_records);
 }
+
+#[test]
+fn group_names_only_so_many_topics() {
+    let (mut world, names) = (World::new(), Vec::from_iter((0..=20_000).map(|index| format!("t{index}"))));
+    for (id, range, refusal) in
+        [("a", 0..20_000, None), ("b", 19_999..20_001, Some(Error::GroupFull)), ("b", 0..9, None)]
+    {
+        let topics = Some(names[range].iter().map(String::as_str).collect());
+        let beat = Heartbeat { topics, ..world::first_beat(id) };
+        assert_eq!(world.step(|coordinator| coordinator.consumer_heartbeat(GROUP, &beat)).err(), refusal);
+    }
+}
+
+#[test]
+fn many_topics_are_tried_against_a_pattern_in_steps() {
+    let mut world = World::new();
+    (0..1500).for_each(|index| world.topics.set(&format!("t{index}"), 1));
+    let mut beat = Heartbeat { regex: Some("t1|t1499"), ..world::first_beat("a") };
+    for expected in [1, 2] {
+        let standing = world.step(|coordinator| coordinator.consumer_heartbeat(GROUP, &beat)).unwrap();
+        assert_eq!(standing.assignment.unwrap().len(), expected);
+        beat = Heartbeat { member_id: "a", member_epoch: standing.member_epoch, ..Heartbeat::default() };
+    }
+}

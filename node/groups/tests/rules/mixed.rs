@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::time::Duration;
 
 use fastrand::Rng;
 use loglane_groups::classic::{Identity, Join, Joined, Leaver, Sync};
@@ -14,28 +13,18 @@ use loglane_groups::consumer::{Heartbeat, Standing};
 use loglane_groups::{Catalog, Error, Kind, Position, Reply, State, Waiter};
 use loglane_records::Offset;
 
-use crate::world::{self, GROUP, World};
+use crate::world::{self, GROUP, TICK, World};
 
 const SEEDS: u64 = 120;
 const CLIENTS: usize = 5;
-const TICK: Duration = Duration::from_millis(250);
 const FAULTY_TICKS: usize = 400;
-/// Time for a session, a join window and a sync to run out, one after the other.
-const CALM_TICKS: usize = 300;
 
 #[test]
 fn partitions_have_one_owner_and_the_group_settles_whatever_the_protocols() {
-    let mut commits = 0;
-    for seed in world::seeds(SEEDS) {
-        println!("seed {seed}");
-        let mut run = Run::new(seed);
-        for tick in 0..FAULTY_TICKS + CALM_TICKS {
-            run.tick(tick < FAULTY_TICKS);
-        }
+    world::run_schedules(SEEDS, FAULTY_TICKS, Run::new, Run::tick, |mut run| {
         run.assert_settled();
-        commits += run.commits;
-    }
-    assert!(commits > 0);
+        run.commits
+    });
 }
 
 /// One process. A classic one is eager: it gives everything up before it joins.

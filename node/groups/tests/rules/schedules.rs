@@ -5,34 +5,23 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
 use loglane_groups::classic::{Identity, Join, Joined, Leaver, Sync};
 use loglane_groups::{Catalog, Error, Reply, State, Waiter};
 
-use crate::world::{self, GROUP, World};
+use crate::world::{self, GROUP, TICK, World};
 
 const SEEDS: u64 = 150;
 const CONSUMERS: usize = 6;
-const TICK: Duration = Duration::from_millis(250);
 const FAULTY_TICKS: usize = 600;
-/// Time for a session, a join window and a sync to run out, one after the other.
-const CALM_TICKS: usize = 300;
 
 #[test]
 fn partitions_have_one_owner_and_the_group_settles() {
-    let mut commits = 0;
-    for seed in world::seeds(SEEDS) {
-        println!("seed {seed}");
-        let mut run = Run::new(seed);
-        for tick in 0..FAULTY_TICKS + CALM_TICKS {
-            run.tick(tick < FAULTY_TICKS);
-        }
+    world::run_schedules(SEEDS, FAULTY_TICKS, Run::new, Run::tick, |mut run| {
         run.assert_settled();
-        commits += run.acknowledged.len();
-    }
-    assert!(commits > 0);
+        run.acknowledged.len()
+    });
 }
 
 /// One process. A crash replaces it with a new one.

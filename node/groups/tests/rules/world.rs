@@ -287,7 +287,27 @@ pub fn commit(topic: &str, partition: i32, offset: i64) -> Commit<'_> {
     }
 }
 
-/// So many seeds, or only the one in `LOGLANE_SEED`.
-pub fn seeds(count: u64) -> std::ops::Range<u64> {
-    std::env::var("LOGLANE_SEED").map_or(0..count, |it| it.parse().map(|seed| seed..seed + 1).unwrap())
+/// How far the clock moves in each tick of a random schedule.
+pub const TICK: Duration = Duration::from_millis(250);
+/// Time for a session, a join window and a sync to run out, one after the other.
+const CALM_TICKS: usize = 300;
+
+/// Runs so many schedules, or only the one in `LOGLANE_SEED`: first with faults, then without. `settled`
+/// checks the outcome, and returns how many commits were made.
+pub fn run_schedules<R>(
+    count: u64,
+    faulty_ticks: usize,
+    new: fn(u64) -> R,
+    tick: fn(&mut R, bool),
+    settled: fn(R) -> usize,
+) {
+    let seeds =
+        std::env::var("LOGLANE_SEED").map_or(0..count, |it| it.parse().map(|seed| seed..seed + 1).unwrap());
+    let commits = seeds.map(|seed| {
+        println!("seed {seed}");
+        let mut run = new(seed);
+        (0..faulty_ticks + CALM_TICKS).for_each(|index| tick(&mut run, index < faulty_ticks));
+        settled(run)
+    });
+    assert!(commits.sum::<usize>() > 0);
 }
