@@ -185,12 +185,20 @@ impl Broker {
 
     /// Deletes a group without members, and its offsets.
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
-        loop {
-            let pending = self.run_rule(group, |coordinator| coordinator.delete(group)).await?;
-            if pending.committed().await?? == Deletion::Done {
-                return Ok(());
-            }
+        let mut progress = self.delete_some(group).await?;
+        while progress == Deletion::Partial {
+            progress = match self.delete_some(group).await {
+                Ok(progress) => progress,
+                Err(Error::Group(loglane_groups::Error::GroupNotFound)) => Deletion::Done,
+                // Some offsets are gone, and any other error would say that nothing has changed.
+                Err(_) => return Err(Error::CoordinatorNotAvailable),
+            };
         }
+        Ok(())
+    }
+
+    async fn delete_some(&self, group: &str) -> Result<Deletion, Error> {
+        Ok(self.run_rule(group, |coordinator| coordinator.delete(group)).await?.committed().await??)
     }
 
     async fn run_rule<T>(

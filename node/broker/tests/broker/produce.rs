@@ -4,18 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use loglane_broker::cluster::Advertised;
 use loglane_broker::produce::{Acks, ProduceSession, Produced, Write};
 use loglane_broker::{Broker, Error};
 use loglane_io::SimDisk;
-use loglane_lanes::{Host, HostConfig, Tcp};
-use loglane_records::{BatchBuilder, NodeId, ProducerEpoch, ProducerId, TopicId};
+use loglane_lanes::Host;
+use loglane_records::{BatchBuilder, ProducerEpoch, ProducerId, TopicId};
+use loglane_state::Topic;
 use loglane_state::metadata::{Config, NewTopic};
-use loglane_state::{Settings, Topic};
 use tempfile::TempDir;
-use tokio::net::TcpListener;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+
+use crate::node;
 
 /// Of simulated time.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -31,19 +30,7 @@ struct Node {
 impl Node {
     async fn start() -> Self {
         let (dir, disk) = (TempDir::new().unwrap(), SimDisk::new(0));
-        let config = HostConfig {
-            node: NodeId(1),
-            data_dir: dir.path().into(),
-            peers: [(NodeId(1), String::new())].into(),
-            network: Arc::new(Tcp(TcpListener::bind("127.0.0.1:0").await.unwrap())),
-            disk: Arc::new(disk.clone()),
-            store: Default::default(),
-            raft_log_retention_bytes: 1 << 30,
-        };
-        let host = Host::start(config, CancellationToken::new()).await.unwrap();
-        let me = Advertised { host: "localhost".into(), port: 9092 };
-        let broker = Broker::start(host.clone(), Settings::default(), me).await.unwrap();
-        broker.ready().await;
+        let (broker, host) = node::start_alone(dir.path(), &disk).await;
         Self { broker, host, disk, session: ProduceSession::default(), _dir: dir }
     }
 

@@ -1,11 +1,10 @@
-//! History, seek and eviction on one node, whose simulated disk syncs when the test lets it.
+//! History, seek, eviction and deletion on one node, whose simulated disk syncs when the test lets it.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use loglane_broker::cluster::Advertised;
 use loglane_broker::coordinator::{OffsetQuery, Pending};
 use loglane_broker::{Broker, Error};
 use loglane_groups::Error::{GroupNotFound, UnknownMember};
@@ -13,14 +12,13 @@ use loglane_groups::classic::{Identity, Join, Protocol, Sync};
 use loglane_groups::consumer::{Heartbeat, Standing};
 use loglane_groups::{Cause, Commit, Committer, Move, Position, Reply};
 use loglane_io::SimDisk;
-use loglane_lanes::{Host, HostConfig, Tcp};
-use loglane_records::{LeaderEpoch, NodeId, Offset};
-use loglane_state::Settings;
+use loglane_lanes::Host;
+use loglane_records::{LeaderEpoch, Offset};
 use loglane_state::metadata::NewTopic;
 use tempfile::TempDir;
-use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+
+use crate::node;
 
 const GROUP: &str = "g";
 /// Of simulated time.
@@ -36,6 +34,16 @@ struct Node {
     dir: TempDir,
 }
 
+fn first_beat(member_id: &str) -> Heartbeat<'_> {
+    Heartbeat {
+        member_id,
+        rebalance_timeout: Some(PATIENCE),
+        topics: Some(vec!["t"]),
+        owned: Some(Vec::new()),
+        ..Heartbeat::default()
+    }
+}
+
 impl Node {
     async fn start() -> Self {
         let node = Self::open(TempDir::new().unwrap(), SimDisk::new(0)).await;
@@ -44,23 +52,17 @@ impl Node {
     }
 
     async fn open(dir: TempDir, disk: SimDisk) -> Self {
-        let config = HostConfig {
-            node: NodeId(1),
-            data_dir: dir.path().into(),
-            peers: [(NodeId(1), String::new())].into(),
-            network: Arc::new(Tcp(TcpListener::bind("127.0.0.1:0").await.unwrap())),
-            disk: Arc::new(disk.clone()),
-            store: Default::default(),
-            raft_log_retention_bytes: 1 << 30,
-        };
-        let host = Host::start(config, CancellationToken::new()).await.unwrap();
-        let me = Advertised { host: "localhost".into(), port: 9092 };
-        let broker = Broker::start(host.clone(), Settings::default(), me).await.unwrap();
+        let (broker, host) = node::start_alone(dir.path(), &disk).await;
+        let node = Self { broker, host, disk, dir };
+        node.await_coordinator(GROUP).await;
+        node
+    }
+
+    async fn await_coordinator(&self, group: &str) {
         let coordinates = async {
-            broker.ready().await;
-            while broker.find_group_coordinators(&[GROUP]).await[0].is_err()
+            while self.broker.find_group_coordinators(&[group]).await[0].is_err()
                 || matches!(
-                    broker.view_group(GROUP).await,
+                    self.broker.view_group(group).await,
                     Err(Error::NotCoordinator | Error::CoordinatorNotAvailable)
                 )
             {
@@ -68,7 +70,6 @@ impl Node {
             }
         };
         timeout(PATIENCE, coordinates).await.unwrap();
-        Self { broker, host, disk, dir }
     }
 
     async fn restart(self) -> Self {
@@ -80,14 +81,7 @@ impl Node {
     }
 
     async fn join(&self, member_id: &str) -> Standing {
-        let beat = Heartbeat {
-            member_id,
-            rebalance_timeout: Some(PATIENCE),
-            topics: Some(vec!["t"]),
-            owned: Some(Vec::new()),
-            ..Heartbeat::default()
-        };
-        self.broker.consumer_heartbeat(GROUP, beat).await.unwrap()
+        self.broker.consumer_heartbeat(GROUP, first_beat(member_id)).await.unwrap()
     }
 
     async fn beat(&self, member_id: &str, member_epoch: i32) -> Result<Standing, Error> {
@@ -208,4 +202,26 @@ async fn only_a_heartbeat_with_news_waits_for_the_disk() {
     assert!(timeout(MOMENT, &mut join).await.is_err());
     node.disk.stall_syncs(false);
     assert_eq!(join.await.member_epoch, epoch + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn deletion_that_a_join_cuts_short_does_not_claim_that_nothing_changed() {
+    // With so long an id, these few offsets take several steps.
+    let (node, group) = (Node::start().await, "g".repeat(30_000));
+    let topic = NewTopic { partitions: Some(40), ..NewTopic::named("wide") };
+    node.broker.create_topics(vec![topic], false, PATIENCE).await.remove(0).unwrap();
+    node.await_coordinator(&group).await;
+    let positions: Vec<_> =
+        (0..40).map(|partition| Position { topic: "wide", partition, offset: Offset(0) }).collect();
+    node.broker.seek_group(&group, &positions).await.unwrap();
+
+    node.disk.stall_syncs(true);
+    let mut deletion = pin!(node.broker.delete_group(&group));
+    let mut join = pin!(node.broker.consumer_heartbeat(&group, first_beat("a")));
+    assert!(timeout(MOMENT, &mut deletion).await.is_err());
+    assert!(timeout(MOMENT, &mut join).await.is_err());
+    node.disk.stall_syncs(false);
+    join.await.unwrap();
+    assert_eq!(deletion.await, Err(Error::CoordinatorNotAvailable));
+    assert_eq!(node.broker.delete_group(&group).await, Err(loglane_groups::Error::NonEmptyGroup.into()));
 }

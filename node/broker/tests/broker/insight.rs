@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use futures_util::future::join_all;
-use loglane_broker::cluster::Advertised;
 use loglane_broker::insight::{Finding, Patience, Scope, Target};
 use loglane_broker::produce::{Acks, ProduceSession, Write};
 use loglane_broker::{Broker, Error};
@@ -12,14 +10,14 @@ use loglane_groups::classic::Identity;
 use loglane_groups::consumer::Heartbeat;
 use loglane_groups::{Commit, Committer};
 use loglane_io::SimDisk;
-use loglane_lanes::{Host, HostConfig, Tcp};
+use loglane_lanes::Host;
 use loglane_records::{BatchBuilder, LeaderEpoch, NodeId, Offset};
+use loglane_state::Topic;
 use loglane_state::metadata::NewTopic;
-use loglane_state::{Settings, Topic};
 use tempfile::TempDir;
-use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+
+use crate::node;
 
 const GROUP: &str = "g";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -56,26 +54,7 @@ async fn retried<T>(mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> Resul
 impl Cluster {
     async fn start(replication_factor: i32) -> Self {
         let dir = TempDir::new().unwrap();
-        let listeners = join_all((0..3).map(async |_| TcpListener::bind("127.0.0.1:0").await.unwrap())).await;
-        let address = |listener: &TcpListener| listener.local_addr().unwrap().to_string();
-        let peers: Vec<_> = (1..).map(NodeId).zip(listeners.iter().map(address)).collect();
-        let start = async |(listener, id): (TcpListener, i32)| {
-            let config = HostConfig {
-                node: NodeId(id),
-                data_dir: dir.path().join(id.to_string()),
-                peers: peers.iter().cloned().collect(),
-                network: Arc::new(Tcp(listener)),
-                disk: Arc::new(SimDisk::new(0)),
-                store: Default::default(),
-                raft_log_retention_bytes: 1 << 30,
-            };
-            let host = Host::start(config, CancellationToken::new()).await.unwrap();
-            let me = Advertised { host: "localhost".into(), port: 9092 };
-            let broker = Broker::start(host.clone(), Settings::default(), me).await.unwrap();
-            broker.ready().await;
-            (broker, host)
-        };
-        let nodes = join_all(listeners.into_iter().zip(1..).map(start)).await;
+        let nodes = node::start(dir.path(), &[0; 3].map(SimDisk::new)).await;
 
         let new = NewTopic {
             partitions: Some(3),

@@ -1,0 +1,6 @@
+//! The broker core without a listener, on simulated disks.
+
+mod groups;
+mod insight;
+mod node;
+mod produce;
