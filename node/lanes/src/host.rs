@@ -184,7 +184,7 @@ impl Host {
     /// Passes on every lane that this node leads and another can, and takes on no more.
     pub async fn hand_over(&self) {
         self.node.link.directory.announce_stopping();
-        let pass_on = async |core: Arc<Core>| {
+        let pass_on = |core: Arc<Core>| async move {
             core.raft.runtime_config().elect(false);
             core.step_down().await;
         };
