@@ -7,25 +7,38 @@ use std::time::{Duration, Instant};
 /// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
 pub(crate) const MIN_PATIENCE: Duration = Duration::from_millis(100);
 
+/// Every commit and heartbeat puts a deadline off, so that only notes the new time. The key keeps its
+/// place in the queue until the old time comes.
 #[derive(Default)]
 pub(crate) struct Deadlines {
     by_time: BTreeSet<(Instant, Arc<str>)>,
-    by_key: HashMap<Arc<str>, Instant>,
+    by_key: HashMap<Arc<str>, Deadline>,
+}
+
+struct Deadline {
+    due: Instant,
+    /// Its time in `by_time`, which is never after `due`.
+    queued: Instant,
 }
 
 impl Deadlines {
     pub fn set(&mut self, key: &Arc<str>, at: Instant) {
-        match self.by_key.insert(key.clone(), at) {
-            Some(old) if old == at => return,
-            Some(old) => _ = self.by_time.remove(&(old, key.clone())),
-            None => {}
+        match self.by_key.get_mut(key) {
+            Some(deadline) if deadline.queued <= at => deadline.due = at,
+            _ => self.requeue(key.clone(), at),
         }
-        self.by_time.insert((at, key.clone()));
+    }
+
+    fn requeue(&mut self, key: Arc<str>, at: Instant) {
+        if let Some(old) = self.by_key.insert(key.clone(), Deadline { due: at, queued: at }) {
+            self.by_time.remove(&(old.queued, key.clone()));
+        }
+        self.by_time.insert((at, key));
     }
 
     /// Sets the deadline, unless the key has an earlier one.
     pub fn lower(&mut self, key: &str, at: Instant) {
-        if self.by_key.get(key).is_none_or(|&planned| at < planned) {
+        if self.by_key.get(key).is_none_or(|planned| at < planned.due) {
             self.set(&key.into(), at);
         }
     }
@@ -36,7 +49,7 @@ impl Deadlines {
 
     /// Returns whether the key had a deadline.
     pub fn clear(&mut self, key: &str) -> bool {
-        self.by_key.remove_entry(key).is_some_and(|(key, at)| self.by_time.remove(&(at, key)))
+        self.by_key.remove_entry(key).is_some_and(|(key, it)| self.by_time.remove(&(it.queued, key)))
     }
 
     pub fn len(&self) -> usize {
@@ -47,17 +60,20 @@ impl Deadlines {
         self.by_key.is_empty()
     }
 
+    /// When to call `pop_due` next. It may then find that every deadline has been put off.
     pub fn earliest(&self) -> Option<Instant> {
         self.by_time.first().map(|&(at, _)| at)
     }
 
     /// Removes and returns a key whose time has come.
     pub fn pop_due(&mut self, now: Instant) -> Option<Arc<str>> {
-        if self.earliest()? > now {
-            return None;
+        while self.earliest()? <= now {
+            let (_, key) = self.by_time.pop_first()?;
+            match self.by_key.remove(&key)?.due {
+                due if due <= now => return Some(key),
+                due => self.requeue(key, due),
+            }
         }
-        let (_, key) = self.by_time.pop_first()?;
-        self.by_key.remove(&key);
-        Some(key)
+        None
     }
 }
