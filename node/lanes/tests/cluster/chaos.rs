@@ -1,4 +1,4 @@
-//! Seeded schedules of power cuts and partitions under writes.
+//! Seeded schedules of power cuts and partitions under writes. `LOGLANE_SEEDS=6..200` runs others.
 
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use crate::journal;
 
 #[test]
 fn acknowledged_writes_survive_and_refused_ones_never_appear() {
-    let seeds = std::env::var("LOGLANE_TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    let seeds = std::env::var("LOGLANE_SEEDS").unwrap_or("0..6".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
         runtime.unwrap().block_on(run(seed));
