@@ -1,0 +1,1 @@
+//! Loglane's client commands.

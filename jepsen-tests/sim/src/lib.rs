@@ -1,0 +1,1 @@
+//! A whole Loglane cluster on simulated time, disk and network.

@@ -1,0 +1,1 @@
+//! Runs real nodes under faults and checks what their clients saw.

@@ -1,0 +1,1 @@
+//! Loglane's gRPC API: the .proto files and their generated code.
