@@ -57,9 +57,8 @@ impl Control {
 }
 
 impl Broker {
-    /// Starts answering peers, joining the cluster and following its metadata.
+    /// Starts joining the cluster and following its metadata.
     pub(crate) fn start_control(self: &Arc<Self>) {
-        self.host.serve(call::service(self));
         self.spawn_until_stopped(self.clone().join());
         self.spawn_until_stopped(self.clone().stock_producer_ids());
         self.tasks.spawn(self.clone().open_data_lanes());

@@ -9,7 +9,7 @@ mod finding;
 mod progress;
 mod retention;
 mod seek;
-pub(crate) mod sounding;
+mod sounding;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

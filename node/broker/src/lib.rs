@@ -4,13 +4,17 @@
 //! know which listener asked, and none of its types is a wire type.
 
 pub mod admin;
+mod calls;
+pub mod cleaner;
 pub mod cluster;
+pub mod consume;
 mod control;
 pub mod coordinator;
 mod data;
 mod error;
 pub mod fetch;
 pub mod insight;
+pub mod moves;
 pub mod offsets;
 pub mod produce;
 
@@ -28,12 +32,16 @@ use self::cluster::Advertised;
 use self::control::Control;
 use self::data::DataMachine;
 pub use self::error::Error;
+pub use loglane_lanes::Service;
 
 /// One node's broker.
 pub struct Broker {
     host: Host,
     settings: Settings,
+    cleaner: cleaner::Runtime,
+    consume: consume::Runtime,
     control: Control,
+    door: calls::Door,
     coordinator: coordinator::Runtime,
     insight: insight::Memory,
     validator: produce::Validator,
@@ -49,6 +57,9 @@ impl Broker {
             control: Control::open(&host, &settings, me).await?,
             host,
             settings,
+            cleaner: cleaner::Runtime::default(),
+            consume: consume::Runtime::default(),
+            door: calls::Door::default(),
             coordinator: coordinator::Runtime::default(),
             insight: insight::Memory::default(),
             validator: produce::Validator::default(),
@@ -56,7 +67,11 @@ impl Broker {
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         });
+        broker.host.serve(calls::service(&broker));
         broker.start_control();
+        broker.start_cleaner();
+        broker.start_consume();
+        broker.start_moves();
         broker.tasks.spawn(broker.clone().run_coordinator_timers());
         Ok(broker)
     }

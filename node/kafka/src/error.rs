@@ -62,6 +62,11 @@ fn refusal_kind(kind: RefusalKind) -> Code {
         RefusalKind::InvalidConfig => Code::InvalidConfig,
         RefusalKind::DeletionDisabled => Code::TopicDeletionDisabled,
         RefusalKind::OverLimit => Code::PolicyViolation,
+        RefusalKind::UnknownNode => Code::BrokerIdNotRegistered,
+        RefusalKind::NoReassignment => Code::NoReassignmentInProgress,
+        RefusalKind::ReassignmentInProgress => Code::ReassignmentInProgress,
+        RefusalKind::ElectionNotNeeded => Code::ElectionNotNeeded,
+        RefusalKind::PreferredLeaderUnavailable => Code::PreferredLeaderNotAvailable,
     }
 }
 

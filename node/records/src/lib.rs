@@ -5,6 +5,8 @@ mod batch;
 mod builder;
 mod codec;
 mod error;
+#[cfg(debug_assertions)]
+pub mod flaw;
 mod ids;
 mod record;
 mod source;

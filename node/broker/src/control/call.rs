@@ -1,20 +1,16 @@
 //! How a request reaches the control lane's leader from any node, and how its effect is awaited everywhere.
-//!
-//! A node has one service for its peers' calls, so questions to partitions' leaders pass through here too.
 
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, join_all};
-use loglane_lanes::Service;
-use loglane_records::{LaneId, NodeId};
+use futures_util::future::join_all;
+use loglane_records::LaneId;
 use loglane_state::metadata::{Action, Outcome, Refusal, Request};
 use prost::{Message, Oneof};
 use tokio::time::Instant;
 
 use super::member;
-use crate::insight::sounding::Probes;
+use crate::calls::Desk;
 use crate::{Broker, Error};
 
 /// Goes up when an older node would misread a call.
@@ -31,7 +27,7 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
 struct Call {
     #[prost(uint32, tag = "1")]
     format: u32,
-    #[prost(oneof = "Ask", tags = "2, 3, 4")]
+    #[prost(oneof = "Ask", tags = "2, 3")]
     ask: Option<Ask>,
 }
 
@@ -43,9 +39,6 @@ enum Ask {
     /// Of any node.
     #[prost(message, tag = "3")]
     Settle(Settle),
-    /// Of a node that leads the partitions.
-    #[prost(message, tag = "4")]
-    Sound(Probes),
 }
 
 #[derive(Message)]
@@ -150,7 +143,7 @@ impl Broker {
             let known = leadership();
             let attempt = async {
                 let Some((leader, _)) = known else { return std::future::pending().await };
-                let reply = self.host.call(leader, call.clone()).await.ok();
+                let reply = self.call(leader, Desk::Control, &call).await;
                 let decided = reply.and_then(|reply| Decided::decode(reply).ok());
                 let decided = decided.filter(|decided| decided.answers.len() == requests.len());
                 if decided.is_none() {
@@ -166,40 +159,22 @@ impl Broker {
         }
     }
 
-    /// The encoded reply, unless the node fails to give one in time.
-    pub(crate) async fn ask_for_soundings(
-        &self,
-        node: NodeId,
-        probes: Probes,
-        deadline: Instant,
-    ) -> Option<Bytes> {
-        self.within(deadline, self.call_while_alive(node, Call::encoded(Ask::Sound(probes)))).await?
-    }
-
-    async fn call_while_alive(&self, node: NodeId, call: Bytes) -> Option<Bytes> {
-        tokio::select! {
-            reply = self.host.call(node, call) => reply.ok(),
-            () = self.until(|| !self.host.is_alive(node)) => None,
-        }
-    }
-
     async fn settle_everywhere(&self, mut settle: Settle) {
         settle.lanes.sort_unstable();
         settle.lanes.dedup();
         let call = Call::encoded(Ask::Settle(settle));
-        join_all(self.cluster().nodes.into_iter().map(|node| self.call_while_alive(node.id(), call.clone())))
+        join_all(self.cluster().nodes.into_iter().map(|node| self.call(node.id(), Desk::Control, &call)))
             .await;
     }
 }
 
 /// The answering side.
 impl Broker {
-    async fn answer(&self, call: Bytes) -> Option<Bytes> {
+    pub(crate) async fn answer_control(&self, call: Bytes) -> Option<Bytes> {
         match Call::decode(call).ok().filter(|call| call.format == FORMAT)?.ask? {
             Ask::Decide(decide) => {
                 Some(self.decide_as_leader(&decide.requests).await?.encode_to_vec().into())
             }
-            Ask::Sound(probes) => Some(self.answer_probes(probes).await),
             Ask::Settle(Settle { version, lanes }) => {
                 let settled = || {
                     let known = self.metadata().version() >= version;
@@ -239,22 +214,6 @@ fn next_call(requests: &[Request], default_partitions: i32) -> &[Request] {
         partitions <= PARTITIONS_PER_CALL
     };
     &requests[..requests.iter().take(REQUESTS_PER_CALL).take_while(fits).count().max(1)]
-}
-
-/// Weak, because the broker owns the host that keeps the service.
-struct Answering(Weak<Broker>);
-
-pub(super) fn service(broker: &Arc<Broker>) -> Arc<dyn Service> {
-    Arc::new(Answering(Arc::downgrade(broker)))
-}
-
-impl Service for Answering {
-    fn call(self: Arc<Self>, request: Bytes) -> BoxFuture<'static, Bytes> {
-        Box::pin(async move {
-            let Some(broker) = self.0.upgrade() else { return Bytes::new() };
-            broker.answer(request).await.unwrap_or_default()
-        })
-    }
 }
 
 #[cfg(test)]

@@ -11,8 +11,9 @@ use loglane_records::{Batch, NodeId, Offset, TopicSerial};
 use loglane_state::Topic;
 use loglane_store::Read;
 use prost::Message;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::calls::Desk;
 use crate::fetch::ReadFrom;
 use crate::offsets::{Query, Seek};
 use crate::{Broker, Error};
@@ -55,7 +56,7 @@ pub(super) struct Sounding {
 }
 
 #[derive(Message)]
-pub(crate) struct Probes {
+struct Probes {
     #[prost(message, repeated, tag = "1")]
     probes: Vec<Probe>,
 }
@@ -89,7 +90,9 @@ impl Broker {
                 }
             }
             let calls = by_leader.into_iter().map(|(leader, (places, call))| async move {
-                let reply = self.ask_for_soundings(leader, call, Instant::now() + CALL_PATIENCE).await;
+                let call = call.encode_to_vec();
+                let reply =
+                    timeout(CALL_PATIENCE, self.call(leader, Desk::Insight, &call)).await.ok().flatten();
                 places
                     .into_iter()
                     .zip(reply.and_then(|reply| Answers::decode(reply).ok()).unwrap_or_default().answers)
@@ -108,7 +111,8 @@ impl Broker {
     }
 
     /// The leader's side.
-    pub(crate) async fn answer_probes(&self, Probes { probes }: Probes) -> Bytes {
+    pub(crate) async fn answer_insight(&self, call: Bytes) -> Option<Bytes> {
+        let Probes { probes } = Probes::decode(call).ok()?;
         let topic = |probe: &Probe| self.metadata().topic_by_serial(TopicSerial(probe.topic)).cloned();
         let topics: Vec<_> = probes.iter().map(topic).collect();
         // Listed together, so that each lane's leadership is confirmed once.
@@ -140,7 +144,7 @@ impl Broker {
             answers.push(Answer { sounding: sounding.await });
             tokio::task::coop::consume_budget().await;
         }
-        Answers { answers }.encode_to_vec().into()
+        Some(Answers { answers }.encode_to_vec().into())
     }
 
     /// Looks at the batch's header only, so nothing is decompressed.

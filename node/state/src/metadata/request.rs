@@ -189,6 +189,11 @@ pub enum RefusalKind {
     DeletionDisabled = 9,
     /// The cluster would have more partitions, lanes or group configs than it allows.
     OverLimit = 10,
+    UnknownNode = 11,
+    NoReassignment = 12,
+    ReassignmentInProgress = 13,
+    ElectionNotNeeded = 14,
+    PreferredLeaderUnavailable = 15,
 }
 
 impl RefusalKind {

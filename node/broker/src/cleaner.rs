@@ -1,0 +1,18 @@
+//! Retention and compaction.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Broker;
+
+#[derive(Default)]
+pub(crate) struct Runtime {}
+
+impl Broker {
+    pub(crate) fn start_cleaner(self: &Arc<Self>) {}
+
+    pub(crate) async fn answer_cleaner(self: &Arc<Self>, _call: Bytes) -> Option<Bytes> {
+        None
+    }
+}
