@@ -1,1 +1,15 @@
-//! Loglane's gRPC API: the .proto files and their generated code.
+//! Loglane's gRPC API: the .proto files, their generated code, and how an error travels in a status.
+
+mod error;
+
+/// The package `loglane.v1`. The answers of the admin service implement [`serde::Serialize`].
+#[allow(clippy::large_enum_variant, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("loglane.v1");
+}
+
+/// The encoded `FileDescriptorSet`, with comments, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// The size of the largest message that a node takes.
+pub const MAX_REQUEST_BYTES: usize = 16 << 20;
