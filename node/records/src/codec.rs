@@ -1,9 +1,11 @@
-//! Kafka's compression codecs, as decoders that yield a bounded piece at each step.
+//! Kafka's compression codecs, as an encoder and as decoders that yield a bounded piece at each step.
 
 mod gzip;
 mod lz4;
 mod snappy;
 mod zstd;
+
+use std::io::{self, Write};
 
 use crate::BatchError;
 
@@ -31,6 +33,43 @@ impl Compression {
             _ => Self::Unknown(id),
         }
     }
+
+    pub(crate) fn id(self) -> u8 {
+        match self {
+            Self::None => 0,
+            Self::Gzip => 1,
+            Self::Snappy => 2,
+            Self::Lz4 => 3,
+            Self::Zstd => 4,
+            Self::Unknown(id) => id,
+        }
+    }
+}
+
+/// Appends `plain`, compressed at Kafka's default level and in a form that every client reads.
+pub(crate) fn compress(codec: Compression, plain: &[u8], mut out: Vec<u8>) -> Vec<u8> {
+    let mut encode = || -> io::Result<()> {
+        match codec {
+            Compression::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(&mut out, flate2::Compression::default());
+                encoder.write_all(plain)?;
+                encoder.try_finish()
+            }
+            Compression::Snappy => out.write_all(&snap::raw::Encoder::new().compress_vec(plain)?),
+            Compression::Lz4 => {
+                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, &mut out);
+                encoder.write_all(plain)?;
+                Ok(encoder.try_finish()?)
+            }
+            Compression::Zstd => {
+                out.write_all(&::zstd::bulk::compress(plain, ::zstd::DEFAULT_COMPRESSION_LEVEL)?)
+            }
+            Compression::None | Compression::Unknown(_) => panic!("{codec:?} is no codec"),
+        }
+    };
+    encode().expect("a batch compresses into memory");
+    out
 }
 
 /// What a streaming codec decompresses in one step.

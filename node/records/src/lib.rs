@@ -8,15 +8,19 @@ mod error;
 #[cfg(debug_assertions)]
 pub mod flaw;
 mod ids;
+mod partitioner;
+mod rebuild;
 mod record;
 mod source;
 mod validate;
 
 pub use batch::{Batch, HEADER_BYTES, NO_TIMESTAMP, batches};
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, restamp};
 pub use codec::Compression;
 pub use error::BatchError;
 pub use ids::*;
-pub use record::{Record, TimedOffset};
+pub use partitioner::partition_of;
+pub use rebuild::Retained;
+pub use record::{Headers, Record, TimedOffset};
 pub use source::MAX_DECOMPRESSED_BYTES;
 pub use validate::{Limits, ValidBatch, validate, validate_within};

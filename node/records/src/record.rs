@@ -12,7 +12,44 @@ pub struct Record<'a> {
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+    /// The record as its batch holds it, before compression.
+    pub(crate) encoded: &'a [u8],
 }
+
+impl Record<'_> {
+    /// Its size in a batch without compression.
+    pub fn encoded_len(&self) -> usize {
+        self.encoded.len()
+    }
+}
+
+/// A record's headers as keys and values, in order and with repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Headers<'a> {
+    count: usize,
+    /// Checked when the record was read.
+    encoded: &'a [u8],
+}
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.count = self.count.checked_sub(1)?;
+        let (encoded, mut source) = (self.encoded, Plain::new(self.encoded));
+        let mut field = || read_field(&mut source, encoded.len()).ok().flatten().map(|at| &encoded[at]);
+        let header = (field()?, field());
+        self.encoded = &encoded[source.position()..];
+        Some(header)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.count, Some(self.count))
+    }
+}
+
+impl ExactSizeIterator for Headers<'_> {}
 
 /// The answer to a search by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +65,9 @@ pub(crate) struct Outline {
     pub timestamp: i64,
     pub key: Option<Range<usize>>,
     value: Option<Range<usize>>,
+    header_count: usize,
+    headers_from: usize,
+    whole: Range<usize>,
 }
 
 impl Batch<'_> {
@@ -41,7 +81,9 @@ impl Batch<'_> {
         self.walk(&mut allowance, true, |outline, source| {
             let TimedOffset { offset, timestamp } = self.place(&outline);
             let (key, value) = (outline.key.map(|at| source.get(at)), outline.value.map(|at| source.get(at)));
-            visit(Record { offset, timestamp, key, value })
+            let encoded = source.get(outline.headers_from..outline.whole.end);
+            let headers = Headers { count: outline.header_count, encoded };
+            visit(Record { offset, timestamp, key, value, headers, encoded: source.get(outline.whole) })
         })
     }
 
@@ -101,6 +143,7 @@ impl Batch<'_> {
 
 #[inline]
 fn read_record(source: &mut impl Source, base_timestamp: i64) -> Result<Outline, BatchError> {
+    let start = source.position();
     let length = read_count(source)?;
     let end = source.position() + length;
     let _attributes = source.byte()?;
@@ -108,14 +151,15 @@ fn read_record(source: &mut impl Source, base_timestamp: i64) -> Result<Outline,
     let offset_delta = read_int(source)?;
     let key = read_field(source, end)?;
     let value = read_field(source, end)?;
-    for _ in 0..read_count(source)? {
+    let (header_count, headers_from) = (read_count(source)?, source.position());
+    for _ in 0..header_count {
         read_field(source, end)?.ok_or(BatchError::Invalid("a record's header has no key"))?;
         read_field(source, end)?;
     }
     if source.position() != end {
         return Err(WRONG_LENGTH);
     }
-    Ok(Outline { offset_delta, timestamp, key, value })
+    Ok(Outline { offset_delta, timestamp, key, value, header_count, headers_from, whole: start..end })
 }
 
 const WRONG_LENGTH: BatchError = BatchError::Invalid("a record's fields do not add up to its length");

@@ -181,12 +181,13 @@ impl Raw {
     }
 }
 
-/// Each record's offset, and the record without its headers.
+/// Each record with its offset.
 pub fn read_back(batch: Batch<'_>) -> Result<Vec<(i64, Rec)>, BatchError> {
     let mut records = Vec::new();
     batch.for_each_record(|record| {
         let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
-        records.push((record.offset.0, Rec { timestamp: record.timestamp, key, value, headers: Vec::new() }));
+        let headers = record.headers.map(|(key, value)| (Some(key.into()), value.map(Vec::from))).collect();
+        records.push((record.offset.0, Rec { timestamp: record.timestamp, key, value, headers }));
         ControlFlow::<()>::Continue(())
     })?;
     Ok(records)

@@ -9,6 +9,9 @@ use proptest::sample::{Index, select};
 
 use crate::encoding::{Codec, Raw, Rec, encode_all, read_back};
 
+const CODECS: [Compression; 5] =
+    [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
+
 /// Mostly short, and now and then longer than a decoder's step.
 fn field() -> impl Strategy<Value = Option<Vec<u8>>> {
     let long = (vec(any::<u8>(), 1..9), 0..20_000usize).prop_map(|(pattern, times)| pattern.repeat(times));
@@ -22,8 +25,8 @@ fn records() -> impl Strategy<Value = Vec<Rec>> {
     vec(record.prop_map(|(timestamp, key, value, headers)| Rec { timestamp, key, value, headers }), 1..8)
 }
 
-fn without_headers(records: &[Rec], base: i64) -> Vec<(i64, Rec)> {
-    (base..).zip(records.iter().map(|record| Rec { headers: Vec::new(), ..record.clone() })).collect()
+fn numbered(records: &[Rec], base: i64) -> Vec<(i64, Rec)> {
+    (base..).zip(records.iter().cloned()).collect()
 }
 
 fn mutate(mut bytes: Vec<u8>, edits: &[(Index, u8)]) -> Vec<u8> {
@@ -42,7 +45,7 @@ proptest! {
         Raw::of(codec, &records).validate().unwrap().write_to(&mut out, Offset(base), LeaderEpoch(3));
         let batch = Batch::parse(&out[7..]).unwrap();
         prop_assert!(batch.crc_matches());
-        prop_assert_eq!(read_back(batch).unwrap(), without_headers(&records, base));
+        prop_assert_eq!(read_back(batch).unwrap(), numbered(&records, base));
     }
 
     #[test]
@@ -54,15 +57,46 @@ proptest! {
     }
 
     #[test]
-    fn built_batch_is_valid_and_reads_back(records in records()) {
+    fn built_batch_is_valid_and_reads_back(records in records(), codec in select(&CODECS)) {
         let mut builder = BatchBuilder::new();
         for record in &records {
-            builder.push(record.timestamp, record.key.as_deref(), record.value.as_deref());
+            let headers = record.headers.iter().map(|(key, value)| (key.as_deref().unwrap(), value.as_deref()));
+            builder.push_with_headers(record.timestamp, record.key.as_deref(), record.value.as_deref(), headers);
         }
-        let built = builder.finish();
-        let checked = validate(built.clone().into_bytes(), &Limits::default()).unwrap();
-        prop_assert_eq!(built.batch().max_timestamp(), checked.max_timestamp());
-        prop_assert_eq!(read_back(built.batch()).unwrap(), without_headers(&records, 0));
+        let built = builder.finish_compressed(codec);
+        let stamped = restamp(Batch::parse(&built).unwrap(), ProducerId(7), ProducerEpoch(1), 3);
+        let checked = validate(stamped, &Limits::default()).unwrap();
+        let batch = checked.batch();
+        prop_assert_eq!((batch.max_timestamp(), batch.compression()), (checked.max_timestamp(), codec));
+        prop_assert_eq!((batch.producer_id(), batch.base_sequence()), (ProducerId(7), 3));
+        prop_assert_eq!(read_back(batch).unwrap(), numbered(&records, 0));
+    }
+
+    #[test]
+    fn recompressed_batch_reads_back(records in records(), from in select(&Codec::ALL), to in select(&CODECS)) {
+        let sent = Raw::of(from, &records).validate().unwrap();
+        prop_assert!(sent.clone().recompress(to, HEADER_BYTES).is_err());
+        let stored = validate(sent.recompress(to, usize::MAX).unwrap().into_bytes(), &Limits::default()).unwrap();
+        prop_assert_eq!(stored.batch().compression(), to);
+        prop_assert_eq!(read_back(stored.batch()).unwrap(), numbered(&records, 0));
+    }
+
+    #[test]
+    fn retained_records_keep_their_offsets(records in records(), codec in select(&Codec::ALL), mask: u8) {
+        let bytes = Raw { base_offset: 40, producer_id: 9, ..Raw::of(codec, &records) }.bytes();
+        let whole = Batch::parse(&bytes).unwrap();
+        let is_kept = |offset: i64| mask >> (offset - 40) & 1 == 1;
+        let left = match whole.retain(|record| is_kept(record.offset.0)).unwrap() {
+            Retained::All => bytes.clone(),
+            Retained::Some(left) => left,
+            Retained::None => whole.emptied(),
+        };
+        let left = Batch::parse(&left).unwrap();
+        let mut expected = numbered(&records, 40);
+        expected.retain(|(offset, _)| is_kept(*offset));
+        prop_assert_eq!(read_back(left).unwrap(), expected);
+        prop_assert!(left.crc_matches());
+        prop_assert_eq!((left.last_offset(), left.producer_id()), (whole.last_offset(), ProducerId(9)));
     }
 
     /// The damage is under a good CRC, so it reaches the decoders and the record parser.
