@@ -61,6 +61,10 @@ struct LogState {
 }
 
 impl Checkpoint {
+    pub(crate) async fn begin(shared: &Arc<Shared>) -> Self {
+        Self { shared: shared.clone(), ledger: shared.ledger.clone().lock_owned().await }
+    }
+
     /// Takes the lane's index changes so far, together with its machine's changed rows. The machine must
     /// be locked, so that both show the same entries applied.
     pub fn capture(&mut self, lane: &LaneStore, rows: Vec<RowChange>) {

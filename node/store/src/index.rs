@@ -22,6 +22,7 @@ impl IndexWriter<'_> {
         }
         let last = batch.last_offset();
         state.end = last + 1;
+        state.added_bytes += batch.bytes().len() as u64;
         state.max_time = state.max_time.max(batch.max_timestamp());
         state.recent.push_back(Extent {
             last,
@@ -44,6 +45,18 @@ impl IndexWriter<'_> {
         if self.0.partitions.remove(&partition).is_some() {
             self.0.removed.push(partition);
         }
+    }
+
+    /// Deletes the batches that end under `start`.
+    pub fn trim(&mut self, partition: PartitionId, start: Offset) {
+        if let Some(state) = self.0.partitions.get_mut(&partition) {
+            state.start = state.start.max(start);
+        }
+    }
+
+    /// The bytes of the partition's batches.
+    pub fn size(&self, partition: PartitionId) -> u64 {
+        self.0.partitions.get(&partition).map_or(0, |state| state.added_bytes)
     }
 
     /// The offset after the partition's last batch; 0 if it has none.
@@ -71,7 +84,9 @@ pub(crate) struct Index {
 }
 
 pub(crate) struct Partition {
+    start: Offset,
     pub end: Offset,
+    added_bytes: u64,
     /// Extents below this offset are only in RocksDB; the others are in `recent`.
     pub recent_from: Offset,
     recent: VecDeque<Extent>,
@@ -85,12 +100,21 @@ pub(crate) struct Partition {
 impl Partition {
     fn new(born: u64) -> Self {
         let (end, recent) = (Offset(0), VecDeque::new());
-        Self { end, recent_from: end, recent, max_time: i64::MIN, uncaptured: 0, born }
+        Self {
+            start: end,
+            end,
+            added_bytes: 0,
+            recent_from: end,
+            recent,
+            max_time: i64::MIN,
+            uncaptured: 0,
+            born,
+        }
     }
 
     /// The recent extents, from the one that holds `from` or follows it.
     pub fn recent(&self, from: Offset) -> impl Iterator<Item = &Extent> {
-        self.recent.range(self.recent.partition_point(|extent| extent.last < from)..)
+        self.recent.range(self.recent.partition_point(|extent| extent.last < from.max(self.start))..)
     }
 }
 

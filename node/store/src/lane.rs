@@ -57,6 +57,15 @@ impl LaneStore {
         let frame = |entry: &Entry| Frame::Entry(self.id, entry.id);
         let frames: Vec<_> =
             entries.iter().map(|entry| (frame(entry), Payload::new(&entry.payload))).collect();
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::AnswerBeforeSync.is_on() {
+            let mut log = self.shared.log.lock();
+            frames.into_iter().for_each(|(frame, payload)| _ = log.append(frame, payload));
+            drop(log);
+            // The entries stay in memory until a vote or a checkpoint needs a sync.
+            self.shared.wake_writer.notify_one();
+            return synced();
+        }
         self.shared.append(
             |log| frames.into_iter().for_each(|(frame, payload)| _ = log.append(frame, payload)),
             Some(Box::new(synced)),
@@ -143,6 +152,16 @@ impl LaneStore {
     /// Locks the record index. Reads of the lane wait meanwhile.
     pub fn index(&self) -> IndexWriter<'_> {
         IndexWriter(self.index.lock())
+    }
+
+    /// Deletes a retired lane's entries, rows and records. Nothing else may use the lane any more.
+    pub async fn discard(&self) -> Result<(), Error> {
+        let mut checkpoint = crate::Checkpoint::begin(&self.shared).await;
+        self.truncate_from(LogIndex(0));
+        let partitions = self.index().partitions();
+        partitions.into_iter().for_each(|partition| self.index().remove(partition));
+        checkpoint.capture_all(self, Vec::new());
+        checkpoint.commit().await
     }
 
     /// Verifies, logs and indexes committed batches from a peer. They survive a crash once a checkpoint

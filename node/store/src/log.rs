@@ -102,6 +102,11 @@ impl Log {
         None
     }
 
+    #[cfg(debug_assertions)]
+    pub fn is_awaited(&self) -> bool {
+        !self.waiters.is_empty() || self.tail.is_overfull()
+    }
+
     /// The next group to write, if it has at least `min_bytes` or can grow no more.
     pub fn take_group(&mut self, min_bytes: usize) -> Option<Group> {
         if self.full.is_empty() && self.open.len() >= min_bytes {

@@ -69,7 +69,7 @@ pub(crate) struct Shared {
     pub progress: AtomicU64,
     pub closing: AtomicBool,
     indexes: Mutex<BTreeMap<LaneId, Arc<Mutex<Index>>>>,
-    ledger: Arc<tokio::sync::Mutex<Ledger>>,
+    pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
     has_room: AtomicBool,
     failure: watch::Sender<Option<Error>>,
     cold_reads: Arc<Semaphore>,
@@ -132,7 +132,7 @@ impl Store {
 
     /// Begins a checkpoint, after any other has ended.
     pub async fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { shared: self.shared.clone(), ledger: self.shared.ledger.clone().lock_owned().await }
+        Checkpoint::begin(&self.shared).await
     }
 
     /// Resolves when a write, a sync or a checkpoint has failed. Nothing is reported synced after that.

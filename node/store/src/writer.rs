@@ -107,6 +107,13 @@ impl Writer {
     }
 
     fn next_group(&self) -> Option<Group> {
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::AnswerBeforeSync.is_on()
+            && !self.shared.closing.load(Ordering::Acquire)
+            && !self.shared.log.lock().is_awaited()
+        {
+            return None;
+        }
         match self.writes.len() {
             0 => self.shared.log.lock().take_group(1),
             MAX_WRITES.. => None,
