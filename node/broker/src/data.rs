@@ -1,18 +1,19 @@
 //! A data lane's state machine: its partitions, and the groups whose offsets they hold.
 
 mod command;
+pub(crate) mod transit;
 
 use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
 use loglane_lanes::{Applied, BadRow, Machine};
-use loglane_records::{LeaderEpoch, Offset, PartitionId, ProducerId, Term, TopicSerial, ValidBatch};
+use loglane_records::{Offset, PartitionId, ProducerId, Term, TopicSerial, ValidBatch};
 use loglane_state::OFFSETS_SERIAL;
 use loglane_state::partition::{Admission, Partitions, Pending};
 use loglane_store::{IndexWriter, LaneStore, Row, RowChange};
 
-pub(crate) use self::command::draft_topics;
 use self::command::{Command, Topics};
+pub(crate) use self::command::{GroupRow, draft_clean, draft_expire_producers, draft_topics, draft_trim};
 use crate::produce::Unsynced;
 use crate::{Error, coordinator, fetch};
 
@@ -24,22 +25,27 @@ pub(crate) struct DataMachine {
     pub watchers: fetch::Watchers,
     pub shards: coordinator::Shards,
     pub unsynced: Unsynced,
-    /// The working state of this node's run as leader, and that run's epoch.
+    /// The working state of this node's run as leader, and that run's term.
     pending: Pending,
-    epoch: LeaderEpoch,
+    term: Term,
     metadata_version: u64,
     store: LaneStore,
 }
 
 impl DataMachine {
     pub fn new(store: LaneStore) -> Self {
-        let (partitions, watchers, shards, unsynced, pending, epoch) = Default::default();
-        Self { partitions, watchers, shards, unsynced, pending, epoch, metadata_version: 0, store }
+        let (partitions, watchers, shards, unsynced, pending, term) = Default::default();
+        Self { partitions, watchers, shards, unsynced, pending, term, metadata_version: 0, store }
     }
 
     /// The version of the cluster's metadata that the set of partitions follows.
     pub fn metadata_version(&self) -> u64 {
         self.metadata_version
+    }
+
+    /// Whether a leader may write to the partition.
+    pub fn serves(&self, id: PartitionId) -> bool {
+        self.partitions.get(id).is_some() && !self.pending.is_sealed(id)
     }
 
     /// As leader, gives a batch its offsets and drafts it.
@@ -49,11 +55,12 @@ impl DataMachine {
         id: PartitionId,
         batch: &ValidBatch,
     ) -> Result<Admission, Error> {
-        // The metadata knows a partition a moment before its lane does.
-        let partition = self.partitions.get(id).ok_or(Error::NotLeader)?;
+        // The metadata knows a partition a moment before its lane does, and for a moment after its seal.
+        let partition =
+            self.partitions.get(id).filter(|_| !self.pending.is_sealed(id)).ok_or(Error::NotLeader)?;
         let admission = self.pending.admit(id, partition, batch)?;
         if !admission.is_duplicate {
-            command::draft_append(draft, id, batch, admission.base, self.epoch);
+            command::draft_append(draft, id, batch, admission.base, partition.epoch(self.term));
         }
         Ok(admission)
     }
@@ -74,7 +81,7 @@ impl DataMachine {
             let serial = TopicSerial(topic.serial);
             if topic.partitions.is_empty() {
                 for id in self.partitions.delete_topic(serial) {
-                    self.pending.deleted(id);
+                    self.pending.forget(id);
                     index.remove(id);
                 }
                 self.watchers.wake_all();
@@ -109,12 +116,23 @@ impl Machine for DataMachine {
                     }
                 }
                 Command::Topics(topics) => self.apply_topics(topics, &mut index),
+                Command::Trim { partition, start } => {
+                    if let Some(start) = self.partitions.trim(partition, start) {
+                        index.trim(partition, start);
+                        self.watchers.appended(partition, 0);
+                    }
+                }
+                Command::Clean { partition, below } => self.partitions.set_clean(partition, below),
+                Command::ExpireProducers { now_ms, before_ms } => {
+                    self.partitions.expire_producers(now_ms, before_ms)
+                }
+                Command::Transit(transit) => self.apply_transit(transit, &mut index),
             }
         }
     }
 
     fn lead(&mut self, term: Term) {
-        self.epoch = term.into();
+        self.term = term;
         self.watchers.wake_all();
     }
 
@@ -141,7 +159,8 @@ impl Machine for DataMachine {
 
     fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow> {
         self.partitions = Partitions::from_rows(&rows).map_err(BadRow::new)?;
-        self.shards.restore(&rows)?;
+        let is_served = |index| self.partitions.get(PartitionId { topic: OFFSETS_SERIAL, index }).is_some();
+        self.shards.restore(&rows, is_served)?;
         if let Some((_, version)) = rows.iter().find(|(key, _)| *key == VERSION_KEY) {
             self.metadata_version = (&version[..]).try_get_u64().map_err(BadRow::new)?;
         }
@@ -150,6 +169,6 @@ impl Machine for DataMachine {
     }
 
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
-        self.partitions.iter().map(|(id, partition)| (id, partition.start()..partition.end())).collect()
+        self.partitions.held().map(|(id, partition)| (id, partition.start()..partition.end())).collect()
     }
 }

@@ -22,9 +22,11 @@ pub enum Error {
     Sequence(#[from] SequenceError),
     #[error("only the cluster itself writes to an internal topic")]
     InternalTopic,
+    #[error("records cannot be deleted from a topic whose cleanup.policy lacks delete")]
+    PolicyViolation,
     #[error("the batch is transactional, but its producer has no open transaction")]
     NoTransaction,
-    #[error("the partition has {replicas} replicas, but min.insync.replicas is {required}")]
+    #[error("the partition has {replicas} replicas in sync, but min.insync.replicas is {required}")]
     NotEnoughReplicas { replicas: usize, required: usize },
     #[error("the node's disk is nearly full")]
     DiskFull,

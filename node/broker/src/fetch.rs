@@ -38,6 +38,7 @@ pub struct Subscription {
     due: SlotList,
     inbox: Arc<Inbox>,
     leaderships: watch::Receiver<()>,
+    zero_copy: bool,
 }
 
 /// How a reader names a topic. A name stands for whichever topic has it at the time.
@@ -100,7 +101,21 @@ pub struct Bounds {
 impl Subscription {
     pub fn new(broker: Arc<Broker>) -> Self {
         let leaderships = broker.host.changes();
-        Self { broker, slots: Slots::default(), due: SlotList::default(), inbox: Arc::default(), leaderships }
+        Self {
+            broker,
+            slots: Slots::default(),
+            due: SlotList::default(),
+            inbox: Arc::default(),
+            leaderships,
+            zero_copy: true,
+        }
+    }
+
+    /// For a reader that looks into the records: it never gets a [`Chunk::File`].
+    pub fn in_memory(broker: Arc<Broker>) -> Self {
+        let mut subscription = Self::new(broker);
+        subscription.zero_copy = false;
+        subscription
     }
 
     /// Starts following a partition, or moves its cursor. Only this moves one; a fetch does not.

@@ -177,8 +177,11 @@ fn draft(
     let (id, header, config) = (*id, batch.batch(), &write.topic.config);
     let producer = header.producer_id();
     let is_first = producer.0 >= 0 && !leader.has_stored(id, producer) && !leader.has_drafted(id, producer);
-    if is_first && session.awaits_earlier_batch(write, header) {
+    if !leader.serves(id) {
         return Err(Error::NotLeader);
+    }
+    if is_first {
+        session.admit_first(write, header)?;
     }
 
     let (machine, draft) = leader.split();

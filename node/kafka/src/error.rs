@@ -25,6 +25,7 @@ pub(crate) fn kind(error: &Error) -> Code {
         Error::Sequence(SequenceError::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
         Error::Sequence(SequenceError::OutOfOrder { .. }) => Code::OutOfOrderSequenceNumber,
         Error::InternalTopic => Code::InvalidTopicException,
+        Error::PolicyViolation => Code::PolicyViolation,
         Error::NoTransaction => Code::InvalidTxnState,
         Error::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
         Error::DiskFull | Error::Unreadable => Code::KafkaStorageError,

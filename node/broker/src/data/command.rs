@@ -1,17 +1,67 @@
 //! The commands in a data lane's entries. Each starts with a byte for its kind; numbers are big-endian.
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use loglane_records::{Batch, LeaderEpoch, Offset, PartitionId, TopicSerial, ValidBatch};
-use prost::Message;
+use prost::{Enumeration, Message};
 
 /// The partition id, then the batch exactly as consumers get it.
 const APPEND: u8 = 1;
 /// A `u32` length, then a `Topics` message.
 const TOPICS: u8 = 2;
+/// The partition id and its new log start.
+const TRIM: u8 = 3;
+/// The partition id and its new clean offset.
+const CLEAN: u8 = 4;
+/// The leader's time, and the time before which an idle producer is forgotten, in milliseconds.
+const EXPIRE_PRODUCERS: u8 = 5;
+/// A `u32` length, then a `Transit` message.
+const TRANSIT: u8 = 6;
 
 pub(super) enum Command<'a> {
     Append { partition: PartitionId, batch: Batch<'a> },
     Topics(Topics),
+    Trim { partition: PartitionId, start: Offset },
+    Clean { partition: PartitionId, below: Offset },
+    ExpireProducers { now_ms: i64, before_ms: i64 },
+    Transit(Transit),
+}
+
+/// One step of a partition's move, in the lane that it leaves or enters.
+#[derive(Message)]
+pub(super) struct Transit {
+    #[prost(enumeration = "Step", tag = "1")]
+    pub step: i32,
+    #[prost(uint64, tag = "2")]
+    pub partition: u64,
+    /// The move.
+    #[prost(uint64, tag = "3")]
+    pub by: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub group_rows: Vec<GroupRow>,
+    /// The partition as it was sealed.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub state: Bytes,
+    #[prost(int32, tag = "6")]
+    pub epoch_base: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub(super) enum Step {
+    Expect = 0,
+    /// Brings some of an expected partition's groups, all of which may not fit in one entry.
+    Stow = 1,
+    Adopt = 2,
+    Seal = 3,
+    Release = 4,
+}
+
+/// A row of the groups in one partition of `__consumer_offsets`.
+#[derive(Clone, Message)]
+pub(crate) struct GroupRow {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
 }
 
 /// Brings the lane's set of partitions up to a version of the metadata.
@@ -43,10 +93,17 @@ impl<'a> Command<'a> {
                 body.advance(batch.bytes().len());
                 Self::Append { partition, batch }
             }
-            TOPICS => {
-                let len = body.get_u32() as usize;
-                Self::Topics(Topics::decode(body.take(len)).expect("an entry holds whole commands"))
-            }
+            TOPICS => Self::Topics(take_message(body)),
+            TRIM => Self::Trim {
+                partition: PartitionId::from_bits(body.get_u64()),
+                start: Offset(body.get_i64()),
+            },
+            CLEAN => Self::Clean {
+                partition: PartitionId::from_bits(body.get_u64()),
+                below: Offset(body.get_i64()),
+            },
+            EXPIRE_PRODUCERS => Self::ExpireProducers { now_ms: body.get_i64(), before_ms: body.get_i64() },
+            TRANSIT => Self::Transit(take_message(body)),
             kind => panic!("a data lane's entry holds a command of unknown kind {kind}"),
         }
     }
@@ -70,8 +127,48 @@ pub(crate) fn draft_topics(draft: &mut BytesMut, version: u64, topics: &[(TopicS
         serial: serial.0,
         partitions: partitions.clone(),
     };
-    let topics = Topics { version, topics: topics.iter().map(topic).collect() };
-    draft.put_u8(TOPICS);
-    draft.put_u32(topics.encoded_len() as u32);
-    topics.encode_raw(draft);
+    put_message(draft, TOPICS, &Topics { version, topics: topics.iter().map(topic).collect() });
+}
+
+/// Drafts a move of the log start. It never goes back, nor past the end.
+pub(crate) fn draft_trim(draft: &mut BytesMut, partition: PartitionId, start: Offset) {
+    draft.put_u8(TRIM);
+    draft.put_u64(partition.to_bits());
+    draft.put_i64(start.0);
+}
+
+/// Drafts a move of the clean offset. It never goes back, nor past the end.
+pub(crate) fn draft_clean(draft: &mut BytesMut, partition: PartitionId, below: Offset) {
+    draft.put_u8(CLEAN);
+    draft.put_u64(partition.to_bits());
+    draft.put_i64(below.0);
+}
+
+/// Drafts a sweep of all partitions. One sweep notes the time on each producer that has written since the
+/// last, and a later one forgets it if that time lies before `before_ms`.
+pub(crate) fn draft_expire_producers(draft: &mut BytesMut, now_ms: i64, before_ms: i64) {
+    draft.put_u8(EXPIRE_PRODUCERS);
+    draft.put_i64(now_ms);
+    draft.put_i64(before_ms);
+}
+
+impl Transit {
+    pub fn new(step: Step, partition: PartitionId, by: u64) -> Self {
+        Self { step: step.into(), partition: partition.to_bits(), by, ..Self::default() }
+    }
+
+    pub fn draft(&self, draft: &mut BytesMut) {
+        put_message(draft, TRANSIT, self);
+    }
+}
+
+fn put_message(draft: &mut BytesMut, kind: u8, message: &impl Message) {
+    draft.put_u8(kind);
+    draft.put_u32(message.encoded_len() as u32);
+    message.encode_raw(draft);
+}
+
+fn take_message<M: Message + Default>(body: &mut &[u8]) -> M {
+    let len = body.get_u32() as usize;
+    M::decode(body.take(len)).expect("an entry holds whole commands")
 }

@@ -62,8 +62,15 @@ impl From<Fault> for Error {
 impl Pass {
     /// Finds out where each due partition stands, and watches it from there on.
     pub async fn look(subscription: &mut Subscription, from: ReadFrom) -> Self {
-        let Subscription { broker, slots, due, inbox, .. } = subscription;
-        let mut survey = Survey { broker, inbox, from, replicas: Replicas::new(broker), last_topic: None };
+        let Subscription { broker, slots, due, inbox, zero_copy, .. } = subscription;
+        let mut survey = Survey {
+            broker,
+            inbox,
+            from,
+            zero_copy: *zero_copy,
+            replicas: Replicas::new(broker),
+            last_topic: None,
+        };
         let mut has_confirmed = false;
         loop {
             let mut pass = Self { findings: Vec::with_capacity(due.iter().len()), reads: Vec::new() };
@@ -175,6 +182,7 @@ struct Survey<'a> {
     broker: &'a Broker,
     inbox: &'a Arc<Inbox>,
     from: ReadFrom,
+    zero_copy: bool,
     replicas: Replicas<'a>,
     /// Partitions mostly come in runs of one topic.
     last_topic: Option<(TopicKey, Arc<Topic>)>,
@@ -215,7 +223,7 @@ impl Survey<'_> {
                 from: cursor.offset,
                 below: bounds.high_watermark,
                 max_bytes: cursor.max_bytes,
-                zero_copy: true,
+                zero_copy: self.zero_copy,
             });
         }
         Ok(Served { bounds, records: Vec::new(), diverged })

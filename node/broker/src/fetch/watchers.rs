@@ -40,6 +40,12 @@ impl Watchers {
         }
     }
 
+    /// The lane no longer serves the partition.
+    pub fn gone(&mut self, partition: PartitionId) {
+        self.appended(partition, usize::MAX);
+        self.by_partition.remove(&partition);
+    }
+
     /// Anything may have changed: every subscription looks again at once.
     pub fn wake_all(&mut self) {
         for watch in self.by_partition.drain().flat_map(|(_, watches)| watches) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use loglane_lanes::Ticket;
 use loglane_records::{Batch, BatchError, ProducerEpoch, ProducerId, TopicId, TopicSerial};
 use loglane_state::Topic;
+use loglane_state::partition::SequenceError;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tokio::time::Instant;
 
@@ -27,6 +28,7 @@ pub struct ProduceSession {
     firsts: FxHashMap<(TopicKey, i32, ProducerId), First>,
     /// When `firsts` last overflowed. For a while after, unknown producers have to start at sequence 0.
     lost_track: Option<Instant>,
+    is_strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,6 +47,12 @@ struct First {
 }
 
 impl ProduceSession {
+    /// For batches that need not all come by one connection. A producer that a partition does not know must
+    /// then start at sequence 0, and nothing has to be remembered.
+    pub fn strict() -> Self {
+        Self { is_strict: true, ..Self::default() }
+    }
+
     /// For the listener to report a batch that it refused because the topic is unknown here. The client
     /// gave the topic's name, or else its id.
     pub fn unknown_topic(&mut self, name: &str, id: TopicId, partition: i32, records: &[u8]) {
@@ -67,15 +75,20 @@ impl ProduceSession {
         }
     }
 
-    /// Whether a batch, whose producer the partition does not know, would pass one that was not stored.
-    pub(super) fn awaits_earlier_batch(&self, write: &Write, batch: Batch<'_>) -> bool {
+    /// Refuses a batch, whose producer the partition does not know, if it may pass one that was not stored.
+    pub(super) fn admit_first(&self, write: &Write, batch: Batch<'_>) -> Result<(), Error> {
+        match batch.base_sequence() {
+            0 => Ok(()),
+            got if self.is_strict => Err(SequenceError::OutOfOrder { got, expected: 0 }.into()),
+            _ if self.awaits_earlier_batch(write, batch) => Err(Error::NotLeader),
+            _ => Ok(()),
+        }
+    }
+
+    fn awaits_earlier_batch(&self, write: &Write, batch: Batch<'_>) -> bool {
         let first = |topic| self.firsts.get(&(topic, write.partition, batch.producer_id()));
-        batch.base_sequence() != 0
-            && (self.lost_track.is_some_and(|at| at.elapsed() < MEMORY)
-                || TopicKey::all(&write.topic)
-                    .into_iter()
-                    .filter_map(first)
-                    .any(|first| first.precedes(batch)))
+        self.lost_track.is_some_and(|at| at.elapsed() < MEMORY)
+            || TopicKey::all(&write.topic).into_iter().filter_map(first).any(|first| first.precedes(batch))
     }
 
     pub(super) fn first_drafted(&mut self, write: &Write, batch: Batch<'_>, ticket: Ticket) {
@@ -95,6 +108,9 @@ impl ProduceSession {
     }
 
     fn insert(&mut self, topic: TopicKey, partition: i32, batch: Batch<'_>, ticket: Option<Ticket>) {
+        if self.is_strict {
+            return;
+        }
         let at = Instant::now();
         if self.firsts.len() >= MAX_FIRSTS {
             self.firsts.retain(|_, first| first.is_open());

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use loglane_records::{Batch, Offset, PartitionId, ProducerId, ValidBatch};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Partition, Producer, SequenceError};
 
@@ -12,6 +12,8 @@ use super::{Partition, Producer, SequenceError};
 pub struct Pending {
     ends: FxHashMap<PartitionId, Offset>,
     producers: FxHashMap<(PartitionId, ProducerId), Producer>,
+    /// Partitions whose seal is on its way into the log. Nothing may follow it.
+    sealed: FxHashSet<PartitionId>,
 }
 
 /// Where a batch stands in its partition.
@@ -67,7 +69,17 @@ impl Pending {
         }
     }
 
-    pub fn deleted(&mut self, id: PartitionId) {
+    pub fn seal(&mut self, id: PartitionId) {
+        self.sealed.insert(id);
+    }
+
+    pub fn is_sealed(&self, id: PartitionId) -> bool {
+        !self.sealed.is_empty() && self.sealed.contains(&id)
+    }
+
+    /// Forgets a partition that the lane no longer serves.
+    pub fn forget(&mut self, id: PartitionId) {
         self.ends.remove(&id);
+        self.sealed.remove(&id);
     }
 }

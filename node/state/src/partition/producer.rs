@@ -5,6 +5,8 @@ use loglane_records::{Batch, Offset, ProducerEpoch};
 
 /// A client keeps at most this many batches in flight, so it retries no older one.
 const REMEMBERED: usize = 5;
+/// Stored for a producer that is not idle.
+const ACTIVE: i64 = i64::MIN;
 
 /// Why a batch does not continue its producer's sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,6 +21,8 @@ pub enum SequenceError {
 pub(super) struct Producer {
     epoch: ProducerEpoch,
     count: u8,
+    /// When a sweep first saw it after its last batch, by the leader's clock.
+    pub idle_since_ms: Option<i64>,
     /// Newest first.
     batches: [Written; REMEMBERED],
 }
@@ -34,6 +38,10 @@ pub(super) struct Written {
 impl Producer {
     /// Gives the original if the batch is a retry, and nothing if it is the next one.
     pub fn check(&self, batch: Batch<'_>) -> Result<Option<Written>, SequenceError> {
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::NoDeduplication.is_on() {
+            return Ok(None);
+        }
         let got = batch.base_sequence();
         let expected = match batch.producer_epoch() {
             got if got < self.epoch => return Err(SequenceError::StaleEpoch { got, current: self.epoch }),
@@ -54,6 +62,7 @@ impl Producer {
         if batch.producer_epoch() != self.epoch {
             *self = Self { epoch: batch.producer_epoch(), ..Self::default() };
         }
+        self.idle_since_ms = None;
         self.batches.copy_within(..REMEMBERED - 1, 1);
         self.batches[0] =
             Written { base, max_timestamp, sequence: batch.base_sequence(), records: batch.record_count() };
@@ -71,6 +80,7 @@ impl Producer {
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_i16(self.epoch.0);
         out.put_u8(self.count);
+        out.put_i64(self.idle_since_ms.unwrap_or(ACTIVE));
         for written in self.remembered() {
             out.put_i64(written.base.0);
             out.put_i64(written.max_timestamp);
@@ -81,6 +91,7 @@ impl Producer {
 
     pub fn decode(row: &mut &[u8]) -> Result<Self, TryGetError> {
         let (epoch, count) = (ProducerEpoch(row.try_get_i16()?), row.try_get_u8()?.min(REMEMBERED as u8));
+        let idle_since_ms = Some(row.try_get_i64()?).filter(|&since| since != ACTIVE);
         let mut batches = [Written::default(); REMEMBERED];
         for written in &mut batches[..usize::from(count)] {
             *written = Written {
@@ -90,6 +101,6 @@ impl Producer {
                 records: row.try_get_i32()?,
             };
         }
-        Ok(Self { epoch, count, batches })
+        Ok(Self { epoch, count, idle_since_ms, batches })
     }
 }

@@ -1,12 +1,13 @@
 //! Partitions as rows of a checkpoint or a snapshot.
 //!
-//! The key is `p` and the partition id. The value is a version byte, the start and end offsets, the
-//! epochs and the producers, each list after its length. All numbers are big-endian.
+//! The key is `p` and the partition id. The value is a version byte, the standing, the last move, the
+//! epoch base, the start, end and clean offsets, and then the epochs and the producers, each list after its
+//! length. All numbers are big-endian.
 
 use bytes::{Buf, BufMut, TryGetError};
 use loglane_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
-use super::{Partition, Partitions, Producer};
+use super::{Partition, Partitions, Producer, Standing};
 
 const KEY: u8 = b'p';
 const VERSION: u8 = 1;
@@ -15,6 +16,8 @@ const VERSION: u8 = 1;
 pub enum RowError {
     #[error("a partition's row has the unknown version {0}")]
     Version(u8),
+    #[error("a partition's row has the unknown standing {0}")]
+    Standing(u8),
     #[error("a partition's row is cut short")]
     Short(#[from] TryGetError),
 }
@@ -34,7 +37,7 @@ impl Partitions {
     }
 
     pub fn rows(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        self.iter().map(|(id, partition)| (key(id), partition.encode())).collect()
+        self.held().map(|(id, partition)| (key(id), partition.encode())).collect()
     }
 
     /// Reads the partitions' rows, and passes over any others.
@@ -54,11 +57,13 @@ fn key(id: PartitionId) -> Vec<u8> {
 }
 
 impl Partition {
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(64 + self.producers.len() * size_of::<(ProducerId, Producer)>());
         out.put_u8(VERSION);
-        out.put_i64(self.start.0);
-        out.put_i64(self.end.0);
+        out.put_u8(self.standing as u8);
+        out.put_u64(self.moved_by);
+        out.put_i32(self.epoch_base);
+        [self.start, self.end, self.clean].into_iter().for_each(|offset| out.put_i64(offset.0));
         out.put_u32(self.epochs.len() as u32);
         for (epoch, first) in &self.epochs {
             out.put_i32(epoch.0);
@@ -72,13 +77,25 @@ impl Partition {
         out
     }
 
-    fn decode(mut row: &[u8]) -> Result<Self, RowError> {
+    pub(super) fn decode(mut row: &[u8]) -> Result<Self, RowError> {
         let version = row.try_get_u8()?;
         if version != VERSION {
             return Err(RowError::Version(version));
         }
-        let (start, end) = (Offset(row.try_get_i64()?), Offset(row.try_get_i64()?));
-        let mut partition = Self { start, end, ..Self::default() };
+        let mut partition = Self {
+            standing: match row.try_get_u8()? {
+                0 => Standing::Served,
+                1 => Standing::Expected,
+                2 => Standing::Sealed,
+                unknown => return Err(RowError::Standing(unknown)),
+            },
+            moved_by: row.try_get_u64()?,
+            epoch_base: row.try_get_i32()?,
+            start: Offset(row.try_get_i64()?),
+            end: Offset(row.try_get_i64()?),
+            clean: Offset(row.try_get_i64()?),
+            ..Self::default()
+        };
         for _ in 0..row.try_get_u32()? {
             partition.epochs.push((LeaderEpoch(row.try_get_i32()?), Offset(row.try_get_i64()?)));
         }
