@@ -129,3 +129,65 @@ fn a_checkpoint_gets_each_change_once() {
     assert_eq!(log.partitions.delete_topic(ID.topic), [ID]);
     assert!(matches!(log.partitions.changed_rows()[..], [(_, None)]));
 }
+
+#[test]
+fn the_start_and_the_clean_offset_only_go_forward_and_never_past_the_end() {
+    let mut log = Log::new();
+    for (epoch, sequence) in [(2, 0), (5, 10)] {
+        log.fail_over(epoch);
+        log.produce(0, sequence, 10).unwrap();
+        log.commit(1);
+    }
+    let starts = [12, 3].map(|start| log.partitions.trim(ID, Offset(start)));
+    assert_eq!(starts, [Some(Offset(12)); 2]);
+    [99, 4].into_iter().for_each(|clean| log.partitions.set_clean(ID, Offset(clean)));
+    log.fail_over(6);
+    let partition = log.partitions.get(ID).unwrap();
+    assert_eq!((partition.start(), partition.clean()), (Offset(12), Offset(20)));
+    assert_eq!(partition.epochs, [(LeaderEpoch(5), Offset(10))]);
+    assert_eq!(log.partitions.trim(ID, Offset(99)), Some(Offset(20)));
+    assert_eq!(log.produce(0, 10, 10), Ok((10, true)), "a producer outlasts its records");
+}
+
+#[test]
+fn a_producer_expires_only_after_a_whole_period_without_a_batch() {
+    let mut log = Log::new();
+    let sweep = |log: &mut Log, now| {
+        log.partitions.expire_producers(now, now - 100);
+        log.fail_over(1);
+        log.partitions.get(ID).unwrap().knows(ProducerId(7))
+    };
+    log.produce(0, 0, 1).unwrap();
+    log.commit(1);
+    assert!(sweep(&mut log, 5000), "its records' timestamps do not count");
+    assert!(sweep(&mut log, 5090));
+    log.produce(0, 1, 1).unwrap();
+    log.commit(1);
+    assert!(sweep(&mut log, 5200));
+    assert!(!sweep(&mut log, 5301));
+}
+
+#[test]
+fn a_moved_partition_keeps_its_producers_and_late_steps_change_nothing() {
+    let (mut old, mut new) = (Log::new(), Log { partitions: Partitions::default(), ..Log::new() });
+    old.produce(0, 0, 3).unwrap();
+    old.commit(1);
+    assert!(new.partitions.expect(ID, 8) && new.partitions.expect(ID, 9) && !new.partitions.expect(ID, 8));
+    assert!(!old.partitions.release(ID, 9), "a served partition is never released");
+    assert!(old.partitions.seal(ID, 9));
+    old.fail_over(2);
+    assert!(old.partitions.get(ID).is_none() && old.partitions.trim(ID, Offset(1)).is_none());
+    assert_eq!(old.partitions.in_transit().collect::<Vec<_>>(), [(ID, Standing::Sealed, 9)]);
+
+    let state = old.partitions.find(ID).unwrap().encode();
+    let mut adopt = |by| new.partitions.adopt(ID, by, &state, 1000).unwrap();
+    assert_eq!([8, 9, 9].map(&mut adopt), [false, true, false]);
+    assert!(!new.partitions.expect(ID, 10) && !new.partitions.release(ID, 9) && !new.partitions.seal(ID, 9));
+    new.fail_over(1);
+    assert_eq!(new.partitions.get(ID).unwrap().epoch(Term(3)), LeaderEpoch(1003));
+    assert_eq!((new.produce(0, 0, 3), new.produce(0, 3, 1)), (Ok((0, true)), Ok((3, false))));
+
+    assert!(!old.partitions.release(ID, 8) && old.partitions.release(ID, 9));
+    assert!(matches!(old.partitions.changed_rows()[..], [(_, None)]));
+    assert_eq!((old.partitions.topics().count(), old.partitions.in_transit().count()), (0, 0));
+}
