@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Every change is stored before a member hears of it, so a new coordinator carries on in the middle of a
-//! rebalance. `classic_members` lets members of the classic protocol take part.
+//! rebalance. `classic_members` lets members of the classic protocol take part, and `stream` those
+//! that a node runs for a client.
 
 mod classic_members;
 mod heartbeat;
@@ -18,6 +19,7 @@ mod receipt;
 mod reconcile;
 pub(crate) mod record;
 mod session;
+pub mod stream;
 mod subscriptions;
 mod target;
 
@@ -27,9 +29,11 @@ use std::time::Instant;
 
 use loglane_records::TopicId;
 
+pub(crate) use self::heartbeat::Admission;
 use self::member::{Member, Members};
 pub use self::messages::{Heartbeat, Standing};
 use self::record::{Current, Details, EpochValue, Topics};
+use self::stream::Planning;
 use self::subscriptions::Subscriptions;
 use crate::admin::{Kind, Listing, State};
 use crate::deadlines::Deadlines;
@@ -52,10 +56,14 @@ pub(crate) struct Group {
     assignment_epoch: i32,
     /// A large group does not run its assignor again before this.
     assign_after: Option<Instant>,
+    /// Set while the target is up to a member with a custom assignor.
+    planning: Option<Planning>,
     members: Members,
     subscriptions: Subscriptions,
     /// The members that have yet to reach their target.
     unsettled: BTreeSet<Arc<str>>,
+    /// A target has changed or a partition is free, since stream members last took their steps.
+    is_stirred: bool,
     /// For each member, a time no later than its deadline. Heartbeats leave it alone.
     timers: Deadlines,
     /// The ids handed out to classic clients that have yet to join with them.
@@ -77,6 +85,8 @@ impl Group {
             epoch,
             assignment_epoch: epoch,
             assign_after: None,
+            planning: None,
+            is_stirred: false,
             subscriptions,
             unsettled: BTreeSet::new(),
             timers: Deadlines::default(),
@@ -127,6 +137,7 @@ impl Group {
         self.subscriptions.remove(&member.details);
         self.timers.clear(id);
         self.unsettled.remove(id);
+        self.planning.take_if(|it| *it.planner == *id);
         Some(member)
     }
 
@@ -156,7 +167,11 @@ impl Group {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.timers.earliest().into_iter().chain(self.invited.earliest()).min()
+        // No heartbeat has to come for stream members to get a new target.
+        let assign =
+            self.assign_after.filter(|_| self.members.has_streams() && self.epoch != self.assignment_epoch);
+        let plan = self.planning.as_ref().map(|it| it.due);
+        [self.timers.earliest(), self.invited.earliest(), assign, plan].into_iter().flatten().min()
     }
 
     fn state(&self) -> State {
@@ -196,14 +211,18 @@ impl Group {
         topics.sort_unstable();
         // Those that wait for partitions hold nobody up.
         let holds_up = |id: &&Arc<str>| self.members.get(id).is_some_and(|it| !self.is_blocked(it));
-        let waiting_for = || self.unsettled.iter().filter(holds_up).cloned().collect();
+        let waiting_for = || match &self.planning {
+            Some(planning) => vec![planning.planner.clone()],
+            None => self.unsettled.iter().filter(holds_up).cloned().collect(),
+        };
+        let custom = self.members.custom_assignor().cloned();
         View {
             kind: Kind::Consumer,
             state: self.state(),
             protocol_type: CONSUMER.into(),
             epoch: self.epoch,
             assignment_epoch: self.assignment_epoch,
-            assignor: Some(self.assignor(step).name().into()),
+            assignor: custom.or_else(|| Some(self.assignor(step).name().into())),
             topics,
             members: members.collect(),
             rebalance: self.story.as_ref().map(|story| story.ongoing(waiting_for())),

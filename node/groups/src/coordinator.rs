@@ -104,6 +104,7 @@ impl<'a> Coordinator<'a> {
         };
         let was_empty = group.is_empty();
         let outcome = rule(group, &mut step);
+        group.advance_streams(&mut step);
         group.downgrade_if_due(&mut step);
         let is_empty = group.is_empty();
         match group.next_deadline() {

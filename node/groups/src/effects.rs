@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::classic::{Joined, Synced};
+use crate::consumer::stream::Loss;
 use crate::error::Error;
 use crate::history::Rebalance;
 use crate::record::Record;
@@ -31,4 +32,8 @@ pub enum Reply {
     MemberIdRequired(Arc<str>),
     Synced(Synced),
     Refused(Error),
+    /// A stream member's node is to ask how things stand.
+    News,
+    /// A stream member has been removed.
+    Dismissed(Loss),
 }

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use crate::admin::Listing;
 use crate::classic::{self, Identity, Join, Leaver, Sync};
-use crate::consumer::{self, Heartbeat, Standing};
-use crate::effects::Waiter;
+use crate::consumer::stream::{Attach, Attached};
+use crate::consumer::{self, Admission, Heartbeat, Standing};
+use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::record::Part;
 use crate::step::Step;
@@ -122,31 +123,66 @@ impl Group {
         beat: &Heartbeat<'_>,
         step: &mut Step<'_>,
     ) -> Result<Standing, Error> {
-        let joins = beat.member_epoch == 0;
-        let standing = match self {
-            Self::Consumer(group) => group.heartbeat(group.check(beat, step)?, beat, step),
-            Self::Classic(classic) if joins => {
-                let mut group = consumer::Group::upgraded(classic, step)?;
-                let admission = group.check(beat, step)?;
-                classic.turn_away_waiters(step);
-                step.log.erase(classic.id(), Part::Classic);
-                group.store(step);
-                let standing = group.heartbeat(admission, beat, step);
-                *self = Self::Consumer(group);
-                standing
-            }
+        match self {
+            _ if beat.member_epoch == 0 => self.enter(
+                step,
+                |group, step| group.check(beat, step),
+                |group, admission, step| group.heartbeat(admission, beat, step),
+            ),
+            Self::Consumer(group) => Ok(group.heartbeat(group.check(beat, step)?, beat, step)),
             // Losing this very member may be what made the group classic. Clients take an unknown group for
             // fatal, but join again as an unknown member.
             // Only a group that once was a consumer group has a record of its topics.
             Self::Classic(group) if step.log.part(group.id(), &Part::Topics).is_some() => {
-                return Err(Error::UnknownMember);
+                Err(Error::UnknownMember)
             }
-            Self::Classic(_) => return Err(Error::OtherKind("there is no consumer group of this id")),
-        };
-        if joins {
-            step.lift_fence(self.id());
+            Self::Classic(_) => Err(Error::OtherKind("there is no consumer group of this id")),
         }
-        Ok(standing)
+    }
+
+    pub fn attach(&mut self, attach: &Attach, step: &mut Step<'_>) -> Result<Attached, Error> {
+        self.enter(
+            step,
+            |group, step| group.check_attach(attach, step),
+            |group, admission, step| group.attach(admission, attach, step),
+        )
+    }
+
+    /// Lets a member in that needs a consumer group. A classic group becomes one if the member passes.
+    fn enter<T>(
+        &mut self,
+        step: &mut Step<'_>,
+        check: impl FnOnce(&consumer::Group, &Step<'_>) -> Result<Admission, Error>,
+        admit: impl FnOnce(&mut consumer::Group, Admission, &mut Step<'_>) -> T,
+    ) -> Result<T, Error> {
+        let answer = match self {
+            Self::Consumer(group) => {
+                let admission = check(group, step)?;
+                admit(group, admission, step)
+            }
+            Self::Classic(classic) => {
+                let mut group = consumer::Group::upgraded(classic, step)?;
+                let admission = check(&group, step)?;
+                let joining = classic.hand_over_waiters(step);
+                step.log.erase(classic.id(), Part::Classic);
+                group.store(step);
+                let answer = admit(&mut group, admission, step);
+                for (id, waiter) in joining {
+                    let reply = group.finish_join(&id, step).unwrap_or_else(Reply::Refused);
+                    step.reply(waiter, reply);
+                }
+                *self = Self::Consumer(group);
+                answer
+            }
+        };
+        step.lift_fence(self.id());
+        Ok(answer)
+    }
+
+    pub fn advance_streams(&mut self, step: &mut Step<'_>) {
+        if let Self::Consumer(group) = self {
+            group.advance_streams(step);
+        }
     }
 
     /// Makes a consumer group classic again once only classic members are left.

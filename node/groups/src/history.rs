@@ -60,6 +60,8 @@ pub enum Cause {
     NeverSynced(Arc<str>),
     /// The member let its rebalance timeout pass.
     TooSlow(Arc<str>),
+    /// A stream member let its processing timeout pass.
+    Stalled(Arc<str>),
     Evicted(Arc<str>),
     /// This subscribed topic appeared, grew or was deleted.
     TopicChanged(Arc<str>),
@@ -85,6 +87,7 @@ impl Cause {
             Self::Evicted(id) => (7, Some(id), "was evicted"),
             Self::TopicChanged(name) => (8, Some(name), "changed"),
             Self::Seek => (9, None, "the group's offsets were moved"),
+            Self::Stalled(id) => (10, Some(id), "stopped acknowledging records"),
         }
     }
 
@@ -100,6 +103,7 @@ impl Cause {
             7 => Self::Evicted(name),
             8 => Self::TopicChanged(name),
             9 => Self::Seek,
+            10 => Self::Stalled(name),
             _ => return Err(Malformed),
         })
     }

@@ -1,5 +1,5 @@
-//! Loglane's consumer group rules: membership and rebalances in both of Kafka's protocols, their history,
-//! and committed offsets.
+//! Loglane's consumer group rules: membership and rebalances in both of Kafka's protocols and for
+//! streams, their history, and committed offsets.
 //!
 //! This crate does no I/O, reads no clock and draws no random number. A [`Shard`] is one partition of
 //! `__consumer_offsets`. Every replica applies that partition's committed records to it. The leader
@@ -27,6 +27,7 @@ mod shard;
 mod steering;
 mod step;
 mod stored;
+mod streams;
 mod table;
 mod unapplied;
 mod upkeep;

@@ -102,6 +102,10 @@ impl Coordinator<'_> {
         if !group.is_empty() {
             check_group_id(group)?;
         }
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::NoFencing.is_on() {
+            return Ok(());
+        }
         if by.who.generation < 0 && !self.is_occupied(group) {
             return if self.is_fenced(group) { Err(Error::UnknownMember) } else { Ok(()) };
         }

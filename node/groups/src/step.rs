@@ -66,7 +66,42 @@ impl Log<'_> {
     }
 }
 
+/// A group's offsets as they will be once all that is written has committed.
+pub(crate) struct CommittedOffsets<'a> {
+    group: &'a str,
+    stored: &'a Stored,
+    /// `None` is a tombstone.
+    newer: BTreeMap<(&'a str, i32), Option<(TopicSerial, i64)>>,
+}
+
+impl<'a> CommittedOffsets<'a> {
+    pub fn new(group: &'a str, stored: &'a Stored, unapplied: &'a Unapplied) -> Self {
+        let newer = unapplied.offsets_of(group).into_iter();
+        let newer = newer.map(|(key, value)| (key, value.map(|it| (it.serial, it.offset.0))));
+        Self { group, stored, newer: newer.collect() }
+    }
+
+    pub fn get(&self, topic: &str, serial: TopicSerial, partition: i32) -> Option<i64> {
+        let stored =
+            || self.stored.offsets.get(self.group, topic, partition).map(|it| (it.serial, it.offset.0));
+        let newer: &BTreeMap<(&str, i32), _> = &self.newer;
+        let (of, offset) = newer.get(&(topic, partition)).copied().unwrap_or_else(stored)?;
+        (of == serial).then_some(offset)
+    }
+
+    /// Counts an offset as written unless there is a higher one, and returns the higher of the two.
+    pub fn raise(&mut self, topic: &'a str, serial: TopicSerial, partition: i32, offset: i64) -> i64 {
+        let highest = self.get(topic, serial, partition).map_or(offset, |it| it.max(offset));
+        self.newer.insert((topic, partition), Some((serial, highest)));
+        highest
+    }
+}
+
 impl Step<'_> {
+    pub fn committed_offsets<'a>(&'a self, group: &'a str) -> CommittedOffsets<'a> {
+        CommittedOffsets::new(group, self.log.stored, self.log.unapplied)
+    }
+
     pub fn reply(&mut self, waiter: Waiter, reply: Reply) {
         self.effects.replies.push((waiter, reply));
     }

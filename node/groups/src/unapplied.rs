@@ -3,7 +3,7 @@
 //! A decision that rests on stored state must look here too: a deletion that overlooked a commit on
 //! its way would leave that offset behind, and a clean-up that did would erase it.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
@@ -100,17 +100,19 @@ impl Unapplied {
 
     /// The partitions for which the group has a commit on its way.
     pub fn commits_of(&self, group: &str) -> BTreeSet<(Arc<str>, i32)> {
-        let mut commits = BTreeSet::new();
-        for record in &self.records {
-            match Key::decode(&record.key) {
-                Ok(Key::Offset { group: of, topic, partition }) if of == group => match record.value {
-                    Some(_) => commits.insert((topic.into(), partition)),
-                    None => commits.remove(&(topic.into(), partition)),
-                },
-                _ => false,
-            };
-        }
-        commits
+        let commits = self.offsets_of(group).into_iter().filter(|(_, value)| value.is_some());
+        commits.map(|((topic, partition), _)| (topic.into(), partition)).collect()
+    }
+
+    /// The group's offsets that are on their way, by topic and partition. `None` is a tombstone.
+    pub fn offsets_of(&self, group: &str) -> BTreeMap<(&str, i32), Option<OffsetValue<'_>>> {
+        let offsets = self.records.iter().filter_map(|record| match Key::decode(&record.key) {
+            Ok(Key::Offset { group: of, topic, partition }) if of == group => {
+                Some(((topic, partition), record.value.as_ref().and_then(|it| OffsetValue::decode(it).ok())))
+            }
+            _ => None,
+        });
+        offsets.collect()
     }
 
     /// The offsets with a record on its way, by group, topic and partition.

@@ -1,10 +1,12 @@
 //! Staying in a group and dropping out of it: heartbeats, the right to commit, leaving and timeouts.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use super::members::Member;
 use super::{Group, Identity, Leaver, Phase};
-use crate::effects::Reply;
+use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::history::{Cause, Story};
 use crate::record::Part;
@@ -82,11 +84,13 @@ impl Group {
         ids
     }
 
-    /// Tells all who wait to join again, because the group is about to change its kind.
-    pub fn turn_away_waiters(&mut self, step: &mut Step<'_>) {
+    /// The group is about to change its kind. Those who wait for an assignment are told to join again. Those
+    /// who wait for a generation are returned: librdkafka would hand a refused join to its application.
+    pub fn hand_over_waiters(&mut self, step: &mut Step<'_>) -> BTreeMap<Arc<str>, Waiter> {
         self.answer_syncs(step, |_| Reply::Refused(Error::RebalanceInProgress));
-        if let Phase::Joining(window) = &self.phase {
-            window.waiters.values().for_each(|&waiter| step.refuse(waiter, Error::RebalanceInProgress));
+        match &mut self.phase {
+            Phase::Joining(window) => mem::take(&mut window.waiters),
+            _ => BTreeMap::new(),
         }
     }
 

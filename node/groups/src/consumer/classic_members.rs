@@ -48,17 +48,28 @@ impl Group {
         }
 
         self.admit(admission, is_new_process, step);
+        self.finish_join(&id, step)
+    }
+
+    /// Answers the join of a classic member whose details are those of that join.
+    pub fn finish_join(&mut self, id: &Arc<str>, step: &mut Step<'_>) -> Result<Reply, Error> {
+        // Only another process with its instance id can have removed it meanwhile.
+        let member = self.members.get(id).ok_or(Error::FencedInstance)?;
+        let protocol = member.details.protocols().iter().find(|it| self.members.all_support(&it.name));
+        let (protocol, known_epoch) =
+            (protocol.ok_or(Error::InconsistentProtocol)?.clone(), member.current.epoch);
+        let subscription =
+            Subscription::decode(&protocol.metadata).map_err(|_| Error::InconsistentProtocol)?;
         self.update_target(step);
-        let known_epoch = self.members.present(&id).current.epoch;
-        self.reconcile(&id, known_epoch, Some(partitions_of(&subscription.owned, step).into_iter()), step);
+        self.reconcile(id, known_epoch, Some(partitions_of(&subscription.owned, step).into_iter()), step);
         self.end_story_if_settled(step);
 
-        let member = self.members.present(&id);
+        let member = self.members.present(id);
         member.act_by = None;
         member.expect_action(step);
         member.renew_session(&self.id, &mut self.timers, step);
         Ok(Reply::Joined(Joined {
-            member_id: id,
+            member_id: id.clone(),
             generation: member.current.epoch,
             protocol_type: CONSUMER.into(),
             protocol: protocol.name.clone(),

@@ -8,8 +8,10 @@ use loglane_assignors::Assignor;
 use super::member::Member;
 use super::messages::{AWAY, JOIN, LEAVE};
 use super::record::Details;
+use super::stream::Loss;
 use super::{Group, Heartbeat, Standing};
 use crate::admin::State;
+use crate::effects::Reply;
 use crate::error::Error;
 use crate::history::Cause;
 use crate::record::MAX_WRITE_BYTES;
@@ -39,6 +41,9 @@ impl Group {
             JOIN => self.place_for(beat)?,
             _ => Some(self.members.identify(beat.member_id, beat.instance_id)?),
         };
+        if known.is_some_and(|member| member.is_stream() && *member.id == *beat.member_id) {
+            return Err(Error::UnknownMember);
+        }
         if let Some(member) = known.filter(|_| beat.member_epoch > JOIN) {
             check_epoch(member, beat)?;
         }
@@ -113,12 +118,14 @@ impl Group {
         self.subscriptions.add(&details);
         let mut member = Member::new(id.clone(), details, step);
         let cause = match place.and_then(|place| self.take_out(&place)) {
-            Some(old) => {
-                if old.id != id {
+            Some(mut old) => {
+                if old.id == id {
+                    member.feed = old.feed;
+                } else {
+                    old.feed.wake(Reply::Dismissed(Loss::Replaced), step);
                     old.erase(&self.id, step);
                 }
-                let (was, is) = (&old.details, &member.details);
-                let is_same = (&was.topics, &was.regex, was.assignor) == (&is.topics, &is.regex, is.assignor);
+                let is_same = old.details.subscribes_like(&member.details);
                 (member.current, member.target, member.act_by) = (old.current, old.target, old.act_by);
                 member.receipt = old.receipt;
                 (!is_same).then(|| Cause::Resubscribed(id.clone()))
@@ -177,6 +184,7 @@ fn updated_details(known: Option<&Member>, beat: &Heartbeat<'_>) -> Details {
         rebalance_timeout: beat.rebalance_timeout.unwrap_or(old.rebalance_timeout),
         assignor: beat.assignor.and_then(Assignor::from_name).or(old.assignor),
         classic: None,
+        stream: None,
     }
 }
 

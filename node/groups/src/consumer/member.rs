@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use super::Partition;
 use super::receipt::Receipt;
 use super::record::{self, Current, Details};
+use super::stream::Feed;
 use crate::deadlines::{Deadlines, MIN_PATIENCE};
 use crate::record::Part;
 use crate::roster::{Named, Roster};
@@ -27,6 +28,7 @@ pub(super) struct Member {
     /// Sorted.
     pub target: Vec<Partition>,
     pub receipt: Receipt,
+    pub feed: Feed,
     pub session_ends: Instant,
     /// By when it must have given partitions up or, if it is classic, have joined or synced.
     pub act_by: Option<Instant>,
@@ -34,15 +36,18 @@ pub(super) struct Member {
 
 impl Member {
     pub fn new(id: Arc<str>, details: Details, step: &Step<'_>) -> Self {
-        let (current, target, receipt, act_by) = Default::default();
-        Self { id, details, current, target, receipt, session_ends: step.cx.now.instant, act_by }
+        let (current, target, receipt, feed, act_by) = Default::default();
+        Self { id, details, current, target, receipt, feed, session_ends: step.cx.now.instant, act_by }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.details.stream.is_some()
     }
 
     pub fn renew_session(&mut self, group: &str, timers: &mut Deadlines, step: &Step<'_>) {
-        let timeout = match &self.details.classic {
-            Some(classic) => classic.session_timeout,
-            None => step.cx.catalog.timing(group).session_timeout,
-        };
+        let own = self.details.classic.as_ref().map(|it| it.session_timeout);
+        let own = own.or_else(|| self.details.stream.as_ref()?.session_timeout);
+        let timeout = own.unwrap_or_else(|| step.cx.catalog.timing(group).session_timeout);
         self.session_ends = step.cx.now.instant + timeout;
         timers.lower(&self.id, self.deadline());
     }
@@ -53,7 +58,7 @@ impl Member {
     }
 
     pub fn deadline(&self) -> Instant {
-        self.act_by.map_or(self.session_ends, |at| at.min(self.session_ends))
+        [self.act_by, self.feed.progress_by].into_iter().flatten().fold(self.session_ends, Instant::min)
     }
 
     pub fn is_target(&self, partition: &Partition) -> bool {
@@ -80,7 +85,7 @@ impl Member {
     }
 
     pub fn store_current(&self, group: &Arc<str>, step: &mut Step<'_>) {
-        let value = self.current.encode(self.missing().next().is_some());
+        let value = self.current.encode(self.missing().next().is_some(), self.is_stream());
         step.log.write(group, Part::Current(self.id.clone()), value);
     }
 
@@ -107,7 +112,9 @@ pub(super) struct Members {
     /// The partitions that some member owns, or has yet to give up.
     taken: FxHashSet<Partition>,
     votes: HashMap<Assignor, usize>,
+    custom_votes: HashMap<Arc<str>, usize>,
     classic: usize,
+    streams: usize,
     /// How many classic members support each protocol.
     support: HashMap<Arc<str>, usize>,
     group_id_bytes: usize,
@@ -124,8 +131,9 @@ impl Deref for Members {
 
 impl Members {
     pub fn new(group: &str) -> Self {
-        let (roster, taken, votes, support) = Default::default();
-        Self { roster, taken, votes, classic: 0, support, group_id_bytes: group.len(), bytes: 0 }
+        let (roster, taken, votes, custom_votes, support) = Default::default();
+        let group_id_bytes = group.len();
+        Self { roster, taken, votes, custom_votes, classic: 0, streams: 0, support, group_id_bytes, bytes: 0 }
     }
 
     pub fn insert(&mut self, member: Member) {
@@ -134,6 +142,10 @@ impl Members {
         if let Some(assignor) = details.assignor {
             *self.votes.entry(assignor).or_default() += 1;
         }
+        if let Some(name) = details.custom_assignor() {
+            *self.custom_votes.entry(name.clone()).or_default() += 1;
+        }
+        self.streams += usize::from(details.stream.is_some());
         self.classic += usize::from(details.classic.is_some());
         for protocol in details.protocols() {
             *self.support.entry(protocol.name.clone()).or_default() += 1;
@@ -149,6 +161,10 @@ impl Members {
         if let Some(assignor) = &details.assignor {
             count_down(&mut self.votes, assignor);
         }
+        if let Some(name) = details.custom_assignor() {
+            count_down(&mut self.custom_votes, name);
+        }
+        self.streams -= usize::from(details.stream.is_some());
         self.classic -= usize::from(details.classic.is_some());
         for protocol in details.protocols() {
             count_down(&mut self.support, &protocol.name);
@@ -186,6 +202,15 @@ impl Members {
 
     pub fn votes(&self, assignor: Assignor) -> usize {
         self.votes.get(&assignor).copied().unwrap_or(0)
+    }
+
+    /// The assignor of their own that all members name.
+    pub fn custom_assignor(&self) -> Option<&Arc<str>> {
+        self.custom_votes.iter().next().filter(|&(_, &votes)| votes == self.len()).map(|(name, _)| name)
+    }
+
+    pub fn has_streams(&self) -> bool {
+        self.streams > 0
     }
 
     pub fn are_all_classic(&self) -> bool {

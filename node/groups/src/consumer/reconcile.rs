@@ -31,6 +31,7 @@ impl Group {
     pub(super) fn find_unsettled(&mut self) {
         let unsettled = self.members.iter().filter(|member| !self.is_settled(member));
         self.unsettled = unsettled.map(|member| member.id.clone()).collect();
+        self.is_stirred = true;
     }
 
     pub(super) fn review(&mut self, id: &Arc<str>) {
@@ -72,7 +73,10 @@ impl Group {
         if !must_revoke {
             released.append(&mut lost);
         }
-        released.keys().for_each(|partition| _ = taken.remove(partition));
+        for partition in released.keys() {
+            taken.remove(partition);
+            member.current.stream.forget(partition);
+        }
 
         let mut gained = Vec::new();
         member.act_by = None;
@@ -80,6 +84,7 @@ impl Group {
             // A late commit for what it has just released must not pass for a current one.
             member.current.epoch = old_epoch.saturating_add((!released.is_empty()).into());
             member.current.revoking = lost;
+            member.current.stream.revocations = member.current.stream.revocations.wrapping_add(1);
             member.expect_action(step);
             self.timers.lower(id, member.deadline());
         } else {

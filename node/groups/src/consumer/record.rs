@@ -9,6 +9,7 @@ use loglane_assignors::Assignor;
 use loglane_records::{TopicId, TopicSerial};
 
 use super::Partition;
+use super::stream::{StreamDetails, StreamState};
 use crate::classic::Protocol;
 use crate::codec::{
     Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_tagged_field, put_varint,
@@ -67,6 +68,8 @@ pub(crate) struct Details {
     pub assignor: Option<Assignor>,
     /// Set if the member speaks the classic protocol.
     pub classic: Option<ClassicDetails>,
+    /// Set if a node runs the member for a stream.
+    pub stream: Option<StreamDetails>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,12 +84,24 @@ impl Details {
         self.classic.as_ref().map_or(&[], |classic| &classic.protocols)
     }
 
+    pub fn custom_assignor(&self) -> Option<&Arc<str>> {
+        self.stream.as_ref()?.custom_assignor.as_ref()
+    }
+
+    /// Whether an assignor could tell the two apart.
+    pub fn subscribes_like(&self, other: &Self) -> bool {
+        let data = |it: &Self| it.stream.as_ref().map(|it| it.user_data.clone()).unwrap_or_default();
+        (&self.topics, &self.regex, self.assignor) == (&other.topics, &other.regex, other.assignor)
+            && (self.custom_assignor(), data(self)) == (other.custom_assignor(), data(other))
+    }
+
     /// No less than the size of its fields in the record.
     pub fn bytes(&self) -> usize {
         let optional = [&self.instance_id, &self.rack_id, &self.regex].into_iter().flatten();
         let names = optional.chain([&self.client_id, &self.client_host]).chain(&self.topics);
         let protocols = self.protocols().iter().map(|it| it.name.len() + it.metadata.len());
-        names.map(|name| name.len()).chain(protocols).map(|len| len + 16).sum()
+        let stream = self.stream.as_ref().map(StreamDetails::bytes);
+        names.map(|name| name.len()).chain(protocols).chain(stream).map(|len| len + 16).sum()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -100,6 +115,7 @@ impl Details {
             regex: value.compact_nullable_string()?.map(Arc::from),
             rebalance_timeout: value.millis()?,
             assignor: value.compact_nullable_string()?.and_then(Assignor::from_name),
+            stream: Reader(value.0).tagged_field(LOGLANE_TAG)?.map(StreamDetails::decode).transpose()?,
             classic: value.tagged_field(CLASSIC_TAG)?.map_or(Ok(None), ClassicDetails::decode)?,
         })
     }
@@ -116,10 +132,13 @@ impl Details {
         put_millis(&mut out, self.rebalance_timeout);
         put_compact_nullable(&mut out, self.assignor.map(Assignor::name));
         // Kafka would read a missing field as a classic member without protocols.
-        put_varint(&mut out, 1);
+        put_varint(&mut out, 1 + usize::from(self.stream.is_some()));
         match &self.classic {
             Some(classic) => put_tagged_field(&mut out, CLASSIC_TAG, &classic.encode()),
             None => put_tagged_field(&mut out, CLASSIC_TAG, &[ClassicDetails::NULL]),
+        }
+        if let Some(stream) = &self.stream {
+            put_tagged_field(&mut out, LOGLANE_TAG, &stream.encode());
         }
         out.freeze()
     }
@@ -168,6 +187,7 @@ pub(crate) struct Current {
     /// Each with the member's epoch when it got the partition.
     pub assigned: BTreeMap<Partition, i32>,
     pub revoking: BTreeMap<Partition, i32>,
+    pub stream: StreamState,
 }
 
 impl Current {
@@ -187,10 +207,13 @@ impl Current {
         let mut since = value.tagged_field(LOGLANE_TAG)?.ok_or(Malformed)?;
         let [assigned, revoking] =
             lists.map(|list| list.into_iter().map(|it| Ok((it, since.i32()?))).collect::<Result<_, _>>());
-        Ok(Self { epoch, previous_epoch, join_epoch: since.i32()?, assigned: assigned?, revoking: revoking? })
+        let join_epoch = since.i32()?;
+        let stream =
+            if since.0.is_empty() { StreamState::default() } else { StreamState::decode(&mut since)? };
+        Ok(Self { epoch, previous_epoch, join_epoch, assigned: assigned?, revoking: revoking?, stream })
     }
 
-    pub fn encode(&self, is_waiting: bool) -> Bytes {
+    pub fn encode(&self, is_waiting: bool, is_stream: bool) -> Bytes {
         let (mut out, mut since) = (new_value(VERSION), BytesMut::new());
         out.put_i32(self.epoch);
         out.put_i32(self.previous_epoch);
@@ -201,6 +224,9 @@ impl Current {
             list.values().for_each(|&epoch| since.put_i32(epoch));
         }
         since.put_i32(self.join_epoch);
+        if is_stream {
+            self.stream.encode(&mut since);
+        }
         put_varint(&mut out, 1);
         put_tagged_field(&mut out, LOGLANE_TAG, &since);
         out.freeze()

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::member::Member;
 use super::messages::AWAY;
+use super::stream::{Loss, Planning};
 use super::{FIRST_MEMBER_EPOCH, Group};
 use crate::classic::Leaver;
+use crate::effects::Reply;
 use crate::error::Error;
 use crate::history::{Cause, Story};
 use crate::offsets::{Commit, Committer};
@@ -24,11 +26,20 @@ impl Group {
                 self.timers.set(&id, member.deadline());
                 continue;
             }
-            let cause = if member.session_ends <= now { Cause::SessionExpired } else { Cause::TooSlow };
+            let cause = if member.session_ends <= now {
+                Cause::SessionExpired
+            } else if member.feed.progress_by.is_some_and(|at| at <= now) {
+                Cause::Stalled
+            } else {
+                Cause::TooSlow
+            };
             if let Some(story) = self.story.as_mut().filter(|_| self.unsettled.contains(&id)) {
                 story.waited_for = Some(id.clone());
             }
             self.remove(&id, cause(id.clone()), step);
+        }
+        if let Some(Planning { planner, .. }) = self.planning.take_if(|it| it.due <= now) {
+            self.remove(&planner, Cause::TooSlow(planner.clone()), step);
         }
         self.rebalance_if_below(count, step);
     }
@@ -77,8 +88,10 @@ impl Group {
     }
 
     fn remove(&mut self, id: &Arc<str>, cause: Cause, step: &mut Step<'_>) {
+        let loss = Loss::from(&cause);
         self.story.get_or_insert_with(|| Story::new(cause, step));
-        let Some(member) = self.take_out(id) else { return };
+        let Some(mut member) = self.take_out(id) else { return };
+        member.feed.wake(Reply::Dismissed(loss), step);
         member.erase(&self.id, step);
         member.current.held().for_each(|&partition| self.note_move(partition, Some(id), None));
     }
@@ -87,7 +100,10 @@ impl Group {
     pub(super) fn excuse(&mut self, id: &Arc<str>, step: &mut Step<'_>) {
         let (member, taken) = self.members.with_taken(id);
         let released = mem::take(&mut member.current.revoking);
-        released.keys().for_each(|partition| _ = taken.remove(partition));
+        for partition in released.keys() {
+            taken.remove(partition);
+            member.current.stream.forget(partition);
+        }
         (member.current.epoch, member.act_by) = (AWAY, None);
         member.store_current(&self.id, step);
         released.into_keys().for_each(|partition| self.note_move(partition, Some(id), None));
@@ -101,7 +117,8 @@ impl Group {
         commits: &[Commit<'_>],
         step: &Step<'_>,
     ) -> Result<(), Error> {
-        let member = self.members.get(by.who.member_id).ok_or(Error::UnknownMember)?;
+        let member =
+            self.members.get(by.who.member_id).filter(|it| !it.is_stream()).ok_or(Error::UnknownMember)?;
         if !by.knows_epochs && member.details.classic.is_none() {
             return Err(Error::CommitTooOld);
         }

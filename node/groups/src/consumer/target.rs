@@ -38,9 +38,15 @@ impl Group {
         if let Some(before) = self.subscriptions.refresh(step.cx.catalog) {
             self.topics_changed(before, step);
         }
-        if self.epoch != self.assignment_epoch && self.assign_after.is_none_or(|at| at <= step.cx.now.instant)
-        {
-            self.assign(step);
+        if self.epoch == self.assignment_epoch {
+            return;
+        }
+        if self.members.custom_assignor().is_some() {
+            return self.ask_for_plan(step);
+        }
+        self.planning = None;
+        if self.assign_after.is_none_or(|at| at <= step.cx.now.instant) {
+            self.set_targets(self.compute_targets(step), step);
         }
     }
 
@@ -66,8 +72,8 @@ impl Group {
         offered.max_by_key(|&it| self.members.votes(it)).unwrap_or(Assignor::Uniform)
     }
 
-    fn assign(&mut self, step: &mut Step<'_>) {
-        let targets = self.compute_targets(step);
+    /// Takes a sorted list for each member, in their order.
+    pub(super) fn set_targets(&mut self, targets: Vec<Vec<Partition>>, step: &mut Step<'_>) {
         let items = targets.len() + targets.iter().map(Vec::len).sum::<usize>();
         for (member, target) in self.members.iter_mut().zip(targets) {
             if member.target != target {
@@ -75,7 +81,7 @@ impl Group {
                 member.store_target(&self.id, step);
             }
         }
-        self.assignment_epoch = self.epoch;
+        (self.assignment_epoch, self.planning) = (self.epoch, None);
         self.assign_after = (items > FEW_ITEMS).then(|| step.cx.now.instant + REST_PER_ITEM * items as u32);
         self.store_target_epoch(step);
         self.find_unsettled();
@@ -103,6 +109,7 @@ impl Group {
 
     /// Notes for the history that a member has given a partition up, or got it.
     pub(super) fn note_move(&mut self, partition: Partition, from: Option<&Arc<str>>, to: Option<&Arc<str>>) {
+        self.is_stirred |= from.is_some();
         if self.story.is_some() {
             self.moves.entry(partition).or_insert_with(|| [from.cloned(), None])[1] = to.cloned();
         }

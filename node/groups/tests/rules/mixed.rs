@@ -39,6 +39,8 @@ struct Client {
     is_outdated: bool,
     /// It has yet to get an answer to a heartbeat that says what it owns.
     owes_report: bool,
+    /// It waits for the answer to a classic join.
+    is_joining: bool,
     next: Next,
     frozen_ticks: u32,
 }
@@ -152,6 +154,9 @@ impl Run {
             if let Some(client) =
                 self.clients.iter_mut().find(|it| matches!(it.next, Next::Await(own) if own == waiter))
             {
+                let is_join = mem::take(&mut client.is_joining);
+                let surfaces = is_join && matches!(reply, Reply::Refused(Error::RebalanceInProgress));
+                assert!(!surfaces, "librdkafka would hand this refusal to its application");
                 client.next = Next::Read(reply);
             }
         }
@@ -230,6 +235,9 @@ impl Run {
     fn act_classic(&mut self, client: &mut Client) {
         self.counter += 1;
         let waiter = Waiter(self.counter);
+        if !matches!(client.next, Next::Await(_)) {
+            client.is_joining = matches!(client.next, Next::Join);
+        }
         let outcome = match mem::replace(&mut client.next, Next::Await(waiter)) {
             Next::Join => {
                 let instance_id = client.instance_id.as_deref();

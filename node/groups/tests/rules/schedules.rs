@@ -206,6 +206,7 @@ impl Run {
                 consumer.activity = Activity::Owning(synced.assignment.into())
             }
             Activity::Received(Reply::Refused(error)) => consumer.refused(error),
+            Activity::Received(other) => panic!("a classic consumer was told {other:?}"),
             waiting @ Activity::Waiting(_) => consumer.activity = waiting,
             Activity::Owning(partitions) => {
                 consumer.activity = Activity::Owning(partitions.clone());

@@ -3,9 +3,10 @@
 //! A line is a verb, words and `key=value` options. A client remembers the member id and generation
 //! that it was last told, and sends them unless an option says otherwise. Records commit after each
 //! line, except between `stall` and `resume`. The topic `t` exists, with two partitions.
-//! `consumers` has the verbs of KIP-848.
+//! `consumers` has the verbs of KIP-848, and `streams` those of stream members.
 
 mod consumers;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Write};
@@ -35,6 +36,7 @@ fn scenarios_read_as_recorded() {
 struct Play {
     world: World,
     clients: BTreeMap<String, Client>,
+    streams: BTreeMap<String, streams::Stream>,
     /// The client behind each waiter.
     waiters: Vec<String>,
     stalled: bool,
@@ -112,8 +114,8 @@ fn share(assignment: &[u8]) -> String {
 
 impl Play {
     fn run(script: &str) -> String {
-        let (clients, waiters, transcript) = Default::default();
-        let mut play = Self { world: World::new(), clients, waiters, stalled: false, transcript };
+        let (clients, streams, waiters, transcript) = Default::default();
+        let mut play = Self { world: World::new(), clients, streams, waiters, stalled: false, transcript };
         play.world.topics.set("t", 2);
         for line in script.lines() {
             writeln!(play.transcript, "{line}").unwrap();
@@ -153,6 +155,9 @@ impl Play {
                 self.say(plain(outcome));
             }
             ["beat", name, ref rest @ ..] => self.beat(name, rest, line),
+            ["attach", name] => self.attach(name, line),
+            ["update", name, ref rest @ ..] => self.update(name, rest, line),
+            ["watch", name] => self.watch(name, line),
             ["topic", name, "deleted"] => world.topics.delete(name),
             ["topic", name, "unheard-of"] => _ = world.topics.forget(name),
             ["topic", name, partitions] => world.topics.set(name, partitions.parse().unwrap()),
@@ -341,6 +346,8 @@ impl Play {
                 }
                 Reply::Synced(synced) => format!("is assigned '{}'", share(&synced.assignment)),
                 Reply::Refused(error) => format!("is refused: {error:?}"),
+                Reply::News => "has news".into(),
+                Reply::Dismissed(loss) => format!("is dismissed: {loss:?}"),
             };
             self.say(format!("{name} {text}"));
         }

@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut, Bytes};
 use loglane_assignors::Assignor;
 use loglane_groups::classic::{Identity, Join, Protocol};
 use loglane_groups::consumer::Heartbeat;
+use loglane_groups::consumer::stream::{Attach, Interest};
 use loglane_groups::{
     Catalog, Commit, Committer, Config, Context, Coordinator, Now, Rebalance, Record, Reply, Shard, Timing,
     TopicInfo, Waiter,
@@ -252,6 +253,18 @@ pub fn first_beat(member_id: &str) -> Heartbeat<'_> {
         topics: Some(vec!["t"]),
         owned: Some(Vec::new()),
         ..Heartbeat::default()
+    }
+}
+
+/// The first request of a stream that reads topic `t`.
+pub fn attach(member_id: &str, stream: u64) -> Attach {
+    Attach {
+        member_id: member_id.into(),
+        stream,
+        interest: Interest { topics: vec!["t".into()], ..Interest::default() },
+        processing_timeout_ms: 20_000,
+        revoke_timeout_ms: 30_000,
+        ..Attach::default()
     }
 }
 

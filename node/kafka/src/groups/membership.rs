@@ -52,7 +52,7 @@ pub(crate) async fn join_group(cx: Context<'_>, request: JoinGroupRequest) -> Jo
         Ok(Reply::Joined(joined)) => generation(joined),
         Ok(Reply::MemberIdRequired(id)) => refusal(Code::MemberIdRequired.code()).with_member_id(text(&id)),
         Ok(Reply::Refused(error)) => refusal(outcome_code(Err(error))),
-        Ok(Reply::Synced(_)) => unreachable!("only a sync is answered with an assignment"),
+        Ok(other) => unreachable!("a join is not answered with {other:?}"),
         Err(error) => refusal(code(&error)),
     }
 }
@@ -95,7 +95,7 @@ pub(crate) async fn sync_group(cx: Context<'_>, request: SyncGroupRequest) -> Sy
             .with_protocol_name(Some(text(&synced.protocol)))
             .with_assignment(synced.assignment),
         Ok(Reply::Refused(error)) => response.with_error_code(outcome_code(Err(error))),
-        Ok(Reply::Joined(_) | Reply::MemberIdRequired(_)) => unreachable!("only a join is answered so"),
+        Ok(other) => unreachable!("a sync is not answered with {other:?}"),
         Err(error) => response.with_error_code(code(&error)),
     }
 }
