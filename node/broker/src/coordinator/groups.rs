@@ -201,7 +201,7 @@ impl Broker {
         Ok(self.run_rule(group, |coordinator| coordinator.delete(group)).await?.committed().await??)
     }
 
-    async fn run_rule<T>(
+    pub(crate) async fn run_rule<T>(
         &self,
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>) -> T,
@@ -225,7 +225,7 @@ impl Broker {
         Ok(self.step(&seat, &mut seat.lead()?, rule))
     }
 
-    async fn park_rule(
+    pub(crate) async fn park_rule(
         &self,
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>, Waiter),
@@ -234,7 +234,7 @@ impl Broker {
         seat.lane.ready().await;
         let reply = {
             let mut leader = seat.lead()?;
-            let (waiter, reply) = leader.shards.park();
+            let (waiter, reply) = leader.shards.park_on(seat.partition.index);
             drop(self.step(&seat, &mut leader, |coordinator| rule(coordinator, waiter)));
             reply
         };

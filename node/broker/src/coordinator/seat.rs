@@ -45,9 +45,13 @@ impl<T> Pending<T> {
 impl Seat {
     pub fn lead(&self) -> Result<Leader<'_, DataMachine>, Error> {
         let leader = self.lane.lead().map_err(|_| Error::NotCoordinator)?;
-        // The lane learns of a new topic a moment after the metadata does.
-        if leader.partitions.get(self.partition).is_none() {
-            return Err(Error::CoordinatorNotAvailable);
+        if !leader.serves(self.partition) {
+            return Err(match leader.partitions.standing(self.partition) {
+                // The partition is moving, and nothing may follow its seal.
+                Some(_) => Error::NotCoordinator,
+                // The lane learns of a new topic a moment after the metadata does.
+                None => Error::CoordinatorNotAvailable,
+            });
         }
         Ok(leader)
     }

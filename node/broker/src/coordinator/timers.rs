@@ -66,7 +66,7 @@ impl Broker {
             match seat.lead() {
                 // Whoever gets a reply waits for the commit.
                 Ok(mut leader) => drop(self.step(&seat, &mut leader, |coordinator| coordinator.tick())),
-                Err(_) => break,
+                Err(_) => continue,
             }
             tokio::task::yield_now().await;
         }

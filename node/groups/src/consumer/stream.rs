@@ -20,7 +20,7 @@ use std::time::Instant;
 
 pub use self::messages::{
     Attach, Attached, Caller, Exit, Holding, Holdings, Interest, Loss, Mark, Plan, PlanMember, PlanRequest,
-    Refusal, Share, Update, Updated,
+    Refusal, Share, Update, Updated, is_same_tenure,
 };
 pub(super) use self::plan::Planning;
 pub(crate) use self::record::{StreamDetails, StreamState};
@@ -133,12 +133,12 @@ impl Group {
         let Member { current, act_by, .. } = self.members.get(id).expect("it has been identified");
         let (offsets, topics) = (step.committed_offsets(&self.id), self.subscriptions.topics());
         let list = |partitions: &BTreeMap<Partition, i32>| {
-            let holdings = partitions.keys().filter_map(|partition @ (topic, index)| {
-                let topic = topics.get(topic).or(self.dropped_topics.get(topic))?;
+            let holdings = partitions.keys().filter_map(|partition @ (id, index)| {
+                let topic = topics.get(id).or(self.dropped_topics.get(id))?;
                 let committed = offsets.get(&topic.name, topic.serial, index.cast_signed());
                 Some(Holding {
                     topic: topic.name.to_string(),
-                    serial: topic.serial.0,
+                    topic_id: id.0.as_bytes().into(),
                     partition: index.cast_signed(),
                     epoch: current.ownership_epoch(partition)?,
                     committed,

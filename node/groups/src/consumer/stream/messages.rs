@@ -160,8 +160,8 @@ pub struct Holdings {
 pub struct Holding {
     #[prost(string, tag = "1")]
     pub topic: String,
-    #[prost(uint32, tag = "2")]
-    pub serial: u32,
+    #[prost(bytes = "vec", tag = "2")]
+    pub topic_id: Vec<u8>,
     #[prost(int32, tag = "3")]
     pub partition: i32,
     #[prost(int64, tag = "4")]
@@ -171,6 +171,11 @@ pub struct Holding {
     /// The greater of that and of what the member has acknowledged.
     #[prost(int64, optional, tag = "6")]
     pub position: Option<i64>,
+}
+
+/// Whether two ownership epochs of a partition differ by no more than seeks.
+pub fn is_same_tenure(one: i64, other: i64) -> bool {
+    one >> u32::BITS == other >> u32::BITS
 }
 
 /// What a custom assignor has to go by.
