@@ -128,10 +128,6 @@ impl Shards {
         }
     }
 
-    pub(super) fn park(&mut self) -> (Waiter, oneshot::Receiver<Pending<Reply>>) {
-        self.park_on(u32::MAX)
-    }
-
     pub(super) fn park_on(&mut self, index: u32) -> (Waiter, oneshot::Receiver<Pending<Reply>>) {
         self.last_waiter += 1;
         let (waiter, (sender, receiver)) = (Waiter(self.last_waiter), oneshot::channel());
