@@ -1,11 +1,15 @@
 //! When the node checkpoints, and how much of each lane's Raft log it keeps.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use loglane_records::LaneId;
+use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Replica;
 use crate::host::Node;
 use crate::lane::Core;
 use crate::raft::LogId;
@@ -18,31 +22,66 @@ const ROUND: Duration = Duration::from_millis(100);
 const EVERY_BYTES: u64 = 128 << 20;
 const EVERY: Duration = Duration::from_secs(10);
 const PURGE_TIMEOUT: Duration = Duration::from_secs(1);
+pub(crate) const RAFT_LOG_AGE: Duration = Duration::from_secs(300);
+/// For a follower that is catching up, a leader keeps up to this many times the usual bytes.
+const CATCH_UP_FACTOR: u64 = 4;
 
 /// Runs until a checkpoint fails, which the store reports.
 pub(crate) async fn keep_up(node: Arc<Node>, retention_bytes: u64) {
     let (mut last_at, mut last_bytes) = (Instant::now(), node.store.written_bytes());
+    let mut histories = BTreeMap::<LaneId, History>::new();
     loop {
         sleep(ROUND).await;
-        let bytes = node.store.written_bytes() - last_bytes;
-        let changed = || bytes > 0 || node.cores().iter().any(|core| !core.shared.state.lock().is_captured());
-        if bytes >= EVERY_BYTES.min(retention_bytes.max(1)) || (last_at.elapsed() >= EVERY && changed()) {
-            (last_at, last_bytes) = (Instant::now(), last_bytes + bytes);
+        let (bytes, age) = (node.store.written_bytes() - last_bytes, *node.raft_log_age.read());
+        if bytes < EVERY_BYTES.min(retention_bytes.max(1)) && last_at.elapsed() < EVERY.min(age) {
+            continue;
+        }
+        (last_at, last_bytes) = (Instant::now(), last_bytes + bytes);
+        let is_new = |core: &Arc<Core>| !histories.contains_key(&core.id);
+        let changed = |core: &Arc<Core>| is_new(core) || !core.shared.state.lock().is_captured();
+        if bytes > 0 || node.cores().iter().any(changed) {
             let Ok(covered) = take(&node).await else { return };
-            for (core, applied) in covered {
-                // A lane whose Raft is busy is purged after a later checkpoint.
-                timeout(PURGE_TIMEOUT, purge(&core, applied, retention_bytes)).await.ok();
+            for (lane, applied) in covered {
+                histories.entry(lane).or_default().note(applied);
             }
+        }
+        histories.retain(|&lane, _| node.core(lane).is_some());
+        for (&lane, history) in &mut histories {
+            let Some(core) = node.core(lane) else { continue };
+            // A lane whose Raft is busy is purged in a later round.
+            timeout(PURGE_TIMEOUT, purge(&core, history, retention_bytes, age)).await.ok();
         }
     }
 }
 
+/// The last entry that each recent checkpoint covered of one lane, oldest first.
+#[derive(Default)]
+struct History(VecDeque<(Instant, LogId)>);
+
+impl History {
+    fn note(&mut self, applied: Option<LogId>) {
+        if let Some(applied) = applied.filter(|_| applied != self.checkpointed()) {
+            self.0.push_back((Instant::now(), applied));
+        }
+    }
+
+    fn checkpointed(&self) -> Option<LogId> {
+        self.0.back().map(|&(_, id)| id)
+    }
+
+    /// The index after the last entry that was checkpointed at least `age` ago.
+    fn end_before(&mut self, age: Duration) -> u64 {
+        let old = self.0.partition_point(|(at, _)| at.elapsed() >= age);
+        self.0.drain(..old.saturating_sub(1));
+        self.0.front().filter(|_| old > 0).map_or(0, |(_, id)| id.index + 1)
+    }
+}
+
 /// Returns the last entry that the checkpoint covers of each lane.
-pub(crate) async fn take(node: &Node) -> Result<Vec<(Arc<Core>, LogId)>, loglane_store::Error> {
+pub(crate) async fn take(node: &Node) -> Result<Vec<(LaneId, Option<LogId>)>, loglane_store::Error> {
     let mut checkpoint = node.store.checkpoint().await;
-    let cores = node.cores().into_iter();
-    let covered =
-        cores.filter_map(|core| core.shared.capture(&mut checkpoint).map(|id| (core, id))).collect();
+    let mut capture = |core: &Core| core.shared.state.lock().capture(&core.shared.store, &mut checkpoint);
+    let covered = node.cores().iter().map(|core| (core.id, capture(core))).collect();
     let marks = node.link.roster.lock().rows().into_iter().map(|(key, value)| (key, Some(value))).collect();
     checkpoint.capture(&node.store.lane(ROSTER_LANE), marks);
     checkpoint.commit().await?;
@@ -51,13 +90,33 @@ pub(crate) async fn take(node: &Node) -> Result<Vec<(Arc<Core>, LogId)>, loglane
 
 /// The limit counts bytes of the shared log, so a quiet lane cannot pin old segments, and neither can a
 /// follower that is away.
-async fn purge(core: &Core, checkpointed: LogId, retention_bytes: u64) -> Option<()> {
-    let store = &core.shared.store;
-    let through = store.last_before(retention_bytes)?.0.min(checkpointed.index);
-    if store.purged().is_some_and(|purged| purged.index.0 >= through) {
-        return None;
-    }
+async fn purge(core: &Core, history: &mut History, retention_bytes: u64, age: Duration) -> Option<()> {
+    let (store, checkpointed) = (&core.shared.store, history.checkpointed()?);
+    let end_before = |bytes| store.last_before(bytes).map_or(0, |index| index.0 + 1);
+    let purged_end = store.purged().map_or(0, |purged| purged.index.0 + 1);
+    let end = if core.link.store.has_room() {
+        let due = end_before(retention_bytes).max(history.end_before(age));
+        let forced = end_before(retention_bytes.saturating_mul(CATCH_UP_FACTOR));
+        due.min(needed_from(core, purged_end).unwrap_or(u64::MAX)).max(forced)
+    } else {
+        u64::MAX
+    };
+    let through =
+        end.checked_sub(1).map(|last| last.min(checkpointed.index)).filter(|&it| it >= purged_end)?;
     core.raft.trigger().snapshot().await.ok()?;
     core.raft.watch_snapshot_progress().wait_until_ge(&Some(checkpointed)).await.ok()?;
     core.raft.trigger().purge_log(through).await.ok()
+}
+
+/// The first entry that a connected follower has yet to get, counting a state that it has been offered.
+fn needed_from(core: &Core, purged_end: u64) -> Option<u64> {
+    core.metrics(|metrics| {
+        let followers = metrics.replication.as_ref()?.iter();
+        let ends =
+            followers.filter(|(id, _)| core.is_present(Replica::from_bits(**id))).map(|(id, matched)| {
+                let offered = core.followers.lock().get(id).map(|it| it.offered_end.load(Ordering::Relaxed));
+                matched.next_index().max(offered.unwrap_or(0))
+            });
+        ends.filter(|&end| end >= purged_end).min()
+    })
 }

@@ -30,6 +30,8 @@ pub(crate) struct Directory {
 #[derive(Default)]
 struct View {
     peers: BTreeMap<NodeId, Presence>,
+    /// The lanes in which each peer waits for records.
+    waiting: BTreeMap<NodeId, Vec<u32>>,
     leaders: FxHashMap<LaneId, Leadership>,
     /// Outlives the claims, so that a deposed leader's late claim cannot take an epoch back.
     terms: FxHashMap<LaneId, Term>,
@@ -76,6 +78,20 @@ impl Directory {
         self.own.send_modify(|status| status.stopping = true);
     }
 
+    /// States whether this node waits for records in `lane`, which makes it unfit to lead there.
+    pub fn announce_waiting(&self, lane: LaneId, is_waiting: bool) {
+        self.own.send_if_modified(|status| {
+            let was_waiting = status.waiting.contains(&lane.0);
+            status.waiting.retain(|&other| other != lane.0);
+            status.waiting.extend(is_waiting.then_some(lane.0));
+            was_waiting != is_waiting
+        });
+    }
+
+    pub fn is_waiting(&self, peer: NodeId, lane: LaneId) -> bool {
+        self.view.read().waiting.get(&peer).is_some_and(|lanes| lanes.contains(&lane.0))
+    }
+
     /// States whether this node leads `lane`.
     pub fn announce(&self, lane: LaneId, led: Option<(Term, Vec<NodeId>)>) {
         let claim = led.map(|(term, in_sync)| Claim {
@@ -100,6 +116,7 @@ impl Directory {
         self.update(|view| {
             if view.peers.get(&replica.node).is_none_or(|known| known.connection <= connection) {
                 view.peers.insert(replica.node, Presence { replica, stopping: status.stopping, connection });
+                view.waiting.insert(replica.node, status.waiting.clone());
                 view.replace_claims(replica.node, status);
             }
         });
@@ -152,7 +169,7 @@ mod tests {
     }
 
     fn leading(term: u64) -> Status {
-        Status { claims: [(LANE.0, Claim { term, in_sync: vec![] })].into(), stopping: false }
+        Status { claims: [(LANE.0, Claim { term, in_sync: vec![] })].into(), ..Status::default() }
     }
 
     #[test]

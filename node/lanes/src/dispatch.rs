@@ -8,12 +8,13 @@ use loglane_records::LaneId;
 use tokio::time::timeout;
 use tracing::warn;
 
+use crate::Replica;
 use crate::host::Node;
 use crate::lane::Core;
 use crate::link::message::Message;
 use crate::link::{Incoming, Outgoing};
 use crate::raft::network::{answer_append, answer_canvass, answer_transfer};
-use crate::{Replica, catch_up};
+use crate::transfer::{install, serve};
 
 /// Members learn of a new lane a moment apart. Holding its first vote request saves an election timeout.
 const OPENING_PATIENCE: Duration = Duration::from_millis(300);
@@ -25,9 +26,9 @@ pub(crate) async fn answer(node: Arc<Node>, peer: Replica, lane: LaneId, request
 }
 
 async fn route(node: &Node, peer: Replica, lane: LaneId, (message, body): Incoming) -> io::Result<Outgoing> {
-    let core = || node.core(lane).ok_or_else(|| io::Error::other(format!("lane {lane} is not open here")));
+    let core = || node.open_core(lane);
     match message {
-        Message::Append(append) => answer_append(&core()?.raft, append, body).await,
+        Message::Append(append) => answer_append(&*core()?, append, body).await,
         // The rest is rare, and boxed to keep this future small for appends.
         Message::Canvass(canvass) => {
             Box::pin(async {
@@ -37,12 +38,10 @@ async fn route(node: &Node, peer: Replica, lane: LaneId, (message, body): Incomi
             .await
         }
         Message::Transfer(transfer) => Box::pin(answer_transfer(&core()?.raft, transfer)).await,
-        Message::Install(offer) => Box::pin(catch_up::install(&*core()?, &node.store, peer, offer))
+        Message::Install(offer) => Box::pin(install::install(node, &*core()?, peer, offer, body))
             .await
             .inspect_err(|error| warn!(%lane, "catch-up will be tried again: {error}")),
-        Message::Pull(pull) => Box::pin(catch_up::serve_pull(&*core()?, &node.store, pull))
-            .await
-            .inspect_err(|error| warn!(%lane, "cannot serve a catch-up: {error}")),
+        Message::Pull(pull) => Box::pin(serve::answer_pull(node, lane, pull)).await,
         Message::Call(()) => {
             let service =
                 node.service().ok_or_else(|| io::Error::other("the node is starting or stopping"))?;

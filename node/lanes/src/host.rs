@@ -1,6 +1,7 @@
 //! One node's lanes, store and peer link, from start to stop.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +24,12 @@ use crate::link::message::{Channel, Message};
 use crate::link::roster::Roster;
 use crate::link::{self, Link, Target};
 use crate::tasks::Tasks;
+use crate::transfer::pull::Puller;
+use crate::transfer::throttle::Throttle;
+use crate::transfer::{Source, gate};
 use crate::{
-    Fatal, Lane, Leadership, Machine, Network, Replica, StartError, Unreachable, dispatch, members, steer,
+    Fatal, Holding, Lane, Leadership, Machine, Network, Pace, Replica, StartError, Unreachable, dispatch,
+    members, steer,
 };
 
 /// How long a node waits for its fellow founders before it says so.
@@ -58,6 +63,8 @@ pub struct Host {
 pub(crate) struct Node {
     pub link: Arc<Link>,
     pub store: Store,
+    pub throttle: Throttle,
+    pub raft_log_age: RwLock<Duration>,
     lanes: RwLock<BTreeMap<LaneId, Arc<Core>>>,
     service: RwLock<Option<Arc<dyn Service>>>,
 }
@@ -122,12 +129,47 @@ impl Host {
         let lane = Lane::open(id, first_members, machine, store, link.clone()).await?;
         assert!(lanes.write().insert(id, lane.core.clone()).is_none(), "lane {id} is opened once");
         link.directory.touch();
-        link.tasks.spawn(steer::initialize(lane.core.clone()));
-        link.tasks.spawn(steer::propose(lane.core.clone()));
-        link.tasks.spawn(steer::follow_raft(lane.core.clone()));
-        link.tasks.spawn(members::tend(lane.core.clone()));
-        link.tasks.spawn(members::watch_disk(lane.core.clone()));
+        let (core, tasks) = (|| lane.core.clone(), &lane.core.tasks);
+        tasks.spawn(steer::initialize(core()));
+        tasks.spawn(steer::propose(core()));
+        tasks.spawn(steer::follow_raft(core()));
+        tasks.spawn(members::tend(core()));
+        tasks.spawn(members::watch_disk(core()));
+        tasks.spawn(gate::keep_open(self.node.clone(), core()));
         Ok(lane)
+    }
+
+    /// Pulls what this node's replica of `into` lacks of `holdings` from the replicas of `from` on `nodes`,
+    /// this one included. It can be cancelled or fail at any point, and a later call goes on from there.
+    /// What it has pulled survives a restart once a checkpoint has followed.
+    pub async fn copy(
+        &self,
+        into: LaneId,
+        from: LaneId,
+        nodes: &[NodeId],
+        holdings: &[Holding],
+        pace: Pace,
+    ) -> io::Result<()> {
+        let core = self.node.open_core(into)?;
+        let sources = nodes.iter().map(|&node| Source { node, lane: from }).collect();
+        let pulling = Puller::new(&self.node, &core, pace, None).run(sources, holdings.to_vec());
+        let outcome = core.shared.stop.run_until_cancelled(pulling).await;
+        outcome.ok_or_else(|| io::Error::other(format!("lane {into} is closing")))?.into_result()
+    }
+
+    /// Makes durable what every lane here has applied and copied.
+    pub async fn checkpoint(&self) -> io::Result<()> {
+        checkpoint::take(&self.node).await.map(drop).map_err(io::Error::other)
+    }
+
+    /// Limits what this node pulls for catch-up and throttled copies together. 0 lifts the limit.
+    pub fn set_transfer_rate(&self, bytes_per_second: u64) {
+        self.node.throttle.set_rate(bytes_per_second);
+    }
+
+    /// How long an applied Raft entry is kept at most, and with it any deleted record that it holds.
+    pub fn set_raft_log_age(&self, age: Duration) {
+        *self.node.raft_log_age.write() = age;
     }
 
     /// Who leads any lane of the cluster. `None` during an election.
@@ -226,7 +268,13 @@ impl Node {
         let recovered = roster.recover(store.progress(), store.lane(ROSTER_LANE).rows()?);
         recovered.map_err(|source| StartError::Checkpoint { lane: ROSTER_LANE, source })?;
         let link = Link::new(roster, dir, config.peers, config.network, store.clone(), Tasks::default());
-        Ok(Self { link: Arc::new(link), store, lanes: RwLock::default(), service: RwLock::default() })
+        let (throttle, lanes, service) = Default::default();
+        let raft_log_age = checkpoint::RAFT_LOG_AGE.into();
+        Ok(Self { link: Arc::new(link), store, throttle, raft_log_age, lanes, service })
+    }
+
+    pub fn open_core(&self, lane: LaneId) -> io::Result<Arc<Core>> {
+        self.core(lane).ok_or_else(|| io::Error::other(format!("lane {lane} is not open here")))
     }
 
     pub fn core(&self, lane: LaneId) -> Option<Arc<Core>> {
@@ -244,6 +292,9 @@ impl Node {
     async fn close(&self) {
         self.service.write().take();
         self.link.tasks.stop().await;
+        for core in self.cores() {
+            core.tasks.stop().await;
+        }
         let orderly = async {
             for core in self.cores() {
                 core.raft.shutdown().await.ok();

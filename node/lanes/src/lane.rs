@@ -2,22 +2,25 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use loglane_records::{LaneId, Term};
+use loglane_records::{LaneId, NodeId, PartitionId, Term};
 use loglane_store::{LaneStore, Store};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, ReadPolicy, type_config::alias};
+use openraft::{Instant as _, LogIdOptionExt, ReadPolicy, type_config::alias};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::link::Link;
 use crate::raft::apply::{Applier, Shared, State};
 use crate::raft::log::Log;
-use crate::raft::network::Clients;
+use crate::raft::network::{Clients, Followers};
 use crate::raft::{self, HEARTBEAT, LEASE, Metrics, Raft, Types};
-use crate::{Machine, NotLeader, Replica, StartError, Ticket};
+use crate::tasks::Tasks;
+use crate::transfer::{Requirement, Source};
+use crate::{Holding, Machine, NotLeader, Replica, StartError, Ticket};
 
 /// How long a request waits for a leadership that is about to begin or end here.
 const TURN_PATIENCE: Duration = Duration::from_millis(500);
@@ -39,8 +42,19 @@ pub(crate) struct Core {
     pub shared: Arc<Shared>,
     pub link: Arc<Link>,
     pub handing_over: tokio::sync::Mutex<()>,
-    pub catching_up: tokio::sync::Mutex<()>,
+    /// Locked during an install.
+    pub last_installed: tokio::sync::Mutex<Option<Instant>>,
+    pub followers: Followers,
+    pub in_sync_count: AtomicUsize,
+    pub tasks: Tasks,
+    /// Each `Tailing` holds a reference.
+    tailers: Arc<()>,
     metrics: alias::WatchReceiverOf<Types, Metrics>,
+}
+
+/// While it lives, the replica hears of each commit at once, and not with the next entry or heartbeat.
+pub struct Tailing {
+    _count: Arc<()>,
 }
 
 /// The lane's lock, held by its established leader within its lease.
@@ -62,8 +76,10 @@ impl<M: Machine> Lane<M> {
         let state = State::recover(machine, own.rows()?);
         let state =
             Arc::new(Mutex::new(state.map_err(|source| StartError::Checkpoint { lane: id, source })?));
-        let applier = Applier { shared: Shared::new(state.clone(), own), store: store.clone() };
-        Ok(Self { state, core: Arc::new(Core::start(id, first_members, applier, link).await?) })
+        let tasks = link.tasks.child();
+        let applier =
+            Applier { shared: Shared::new(state.clone(), own, tasks.stop_token()), store: store.clone() };
+        Ok(Self { state, core: Arc::new(Core::start(id, first_members, applier, link, tasks).await?) })
     }
 
     pub fn id(&self) -> LaneId {
@@ -109,6 +125,37 @@ impl<M: Machine> Lane<M> {
     pub fn is_caught_up(&self) -> bool {
         self.core.is_caught_up()
     }
+
+    /// How many voters are keeping up, the leader among them; 0 unless this node leads.
+    pub fn in_sync_count(&self) -> usize {
+        self.core.in_sync_count.load(Ordering::Relaxed)
+    }
+
+    /// Resolves once `count` voters have synced all that is applied here now, or the lead is lost.
+    pub async fn replicated(&self, count: usize) -> Result<(), NotLeader> {
+        let end = self.state.lock().meta.last_log_id.next_index();
+        let holders = |metrics: &Metrics| {
+            let matched = metrics.replication.as_ref().filter(|_| metrics.state.is_leader())?;
+            let holds = |voter: &u64| matched.get(voter).is_some_and(|matched| matched.next_index() >= end);
+            let mut nodes: Vec<_> = metrics.membership_config.voter_ids().filter(holds).collect();
+            nodes.dedup_by_key(|&mut voter| Replica::from_bits(voter).node);
+            Some(nodes.len())
+        };
+        let wait = self.core.raft.wait(None);
+        let seen =
+            wait.metrics(|metrics| holders(metrics).is_none_or(|held| held >= count), "replicated").await;
+        seen.ok().as_ref().and_then(holders).map(drop).ok_or(NotLeader)
+    }
+
+    pub fn tail(&self) -> Tailing {
+        Tailing { _count: self.core.tailers.clone() }
+    }
+
+    /// Whether another replica is pulling the partition from this one. Compacting it here, or advancing its
+    /// clean offset, would make that copy start again.
+    pub fn is_being_copied(&self, partition: PartitionId) -> bool {
+        self.state.lock().copies.is_being_served(partition)
+    }
 }
 
 impl<M> Clone for Lane<M> {
@@ -123,13 +170,43 @@ impl Core {
         first_members: Vec<Replica>,
         applier: Applier,
         link: Arc<Link>,
+        tasks: Tasks,
     ) -> Result<Self, StartError> {
         let shared = applier.shared.clone();
-        let (clients, log) = (Clients { link: link.clone(), lane: id }, Log(shared.store.clone()));
+        let (followers, log) = (Followers::default(), Log(shared.store.clone()));
+        let clients = Clients { link: link.clone(), shared: shared.clone(), followers: followers.clone() };
         let raft = Raft::new(link.me.to_bits(), raft::config(), clients, log, applier).await;
         let raft = raft.map_err(|error| StartError::Raft { lane: id, reason: error.to_string() })?;
-        let (handing_over, catching_up, metrics) = (Default::default(), Default::default(), raft.metrics());
-        Ok(Self { id, first_members, raft, shared, link, handing_over, catching_up, metrics })
+        Ok(Self {
+            id,
+            first_members,
+            metrics: raft.metrics(),
+            raft,
+            shared,
+            link,
+            followers,
+            tasks,
+            handing_over: Default::default(),
+            last_installed: Default::default(),
+            in_sync_count: Default::default(),
+            tailers: Default::default(),
+        })
+    }
+
+    pub fn is_tailed(&self) -> bool {
+        Arc::strong_count(&self.tailers) > 1
+    }
+
+    /// Every replica of the lane, whether it votes or not.
+    pub fn sources(&self) -> Vec<Source> {
+        let mut nodes: Vec<_> = self.metrics(|metrics| {
+            metrics.membership_config.nodes().map(|(&id, _)| Replica::from_bits(id).node).collect()
+        });
+        if nodes.is_empty() {
+            nodes.extend(self.first_members.iter().map(|member| member.node));
+        }
+        nodes.dedup();
+        nodes.into_iter().map(|node| Source { node, lane: self.id }).collect()
     }
 
     pub fn metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
@@ -163,7 +240,7 @@ impl Core {
                 metrics.cluster_committed.filter(|id| id.leader_id.term == metrics.current_term);
             of_this_term.is_some() && metrics.last_applied >= of_this_term
         };
-        self.metrics(applied_all)
+        self.metrics(applied_all) && !self.shared.state.lock().copies.is_wanting()
     }
 
     async fn barrier(&self) -> Result<(), NotLeader> {
@@ -228,6 +305,16 @@ impl<M> Leader<'_, M> {
     pub fn split(&mut self) -> (&mut M, &mut BytesMut) {
         let State { machine, proposals, .. } = &mut *self.state;
         (machine, proposals.draft())
+    }
+
+    /// Each replica applies the entry being drafted only once it holds these records. It pulls what it
+    /// lacks from its own lane's peers, or from the replicas of lane `from` on `nodes`.
+    pub fn require(&mut self, holdings: impl IntoIterator<Item = Holding>, from: LaneId, nodes: &[NodeId]) {
+        self.state.proposals.require(Requirement {
+            holdings: holdings.into_iter().map(Into::into).collect(),
+            lane: from.0,
+            nodes: nodes.iter().map(|node| node.0).collect(),
+        });
     }
 
     /// Resolves when all that has been drafted so far is applied; at once if nothing is outstanding.

@@ -6,7 +6,6 @@
 //!
 //! This crate does not know what the commands mean, nor anything of Kafka's or gRPC's protocol.
 
-mod catch_up;
 mod checkpoint;
 mod directory;
 mod dispatch;
@@ -22,12 +21,14 @@ mod raft;
 mod replica;
 mod steer;
 mod tasks;
+mod transfer;
 
 pub use directory::Leadership;
 pub use error::{Fatal, NotLeader, StartError, Unreachable};
 pub use host::{Host, HostConfig, Service};
-pub use lane::{Lane, Leader};
+pub use lane::{Lane, Leader, Tailing};
 pub use link::network::{Connection, Network, Tcp};
 pub use machine::{Applied, BadRow, Machine};
 pub use proposals::{Failure, Ticket};
 pub use replica::Replica;
+pub use transfer::{Holding, Pace};

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use loglane_records::{LogIndex, Offset, PartitionId, Term};
 use loglane_store::{Position, Row, RowChange};
 
+use crate::Holding;
+
 /// A lane's replicated state, and the working state of its leader.
 ///
 /// `apply` reads nothing but the entry and the machine itself: no clock, no randomness, no other lane.
@@ -29,9 +31,15 @@ pub trait Machine: Send + 'static {
     /// Replaces the applied state with the one that `rows` describe.
     fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow>;
 
-    /// The records that a replica must hold to take over `rows`.
+    /// The records that a replica must hold to take over `rows`. A partition listed with an empty range
+    /// from 0 is being copied here, and its copy is kept.
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
         Vec::new()
+    }
+
+    /// One of `partitions`, with its clean offset.
+    fn holding(&self, _partition: PartitionId) -> Option<Holding> {
+        None
     }
 }
 

@@ -53,9 +53,14 @@ pub(crate) async fn watch_disk(core: Arc<Core>) {
     let store = &core.link.store;
     loop {
         let (progress, was_backlogged) = (store.progress(), store.is_backlogged());
+        let is_wanting = || core.shared.state.lock().copies.is_wanting();
+        let was_wanting = is_wanting();
         sleep(DISK_PATIENCE).await;
         if was_backlogged && store.progress() == progress && core.leading_term().is_some() {
             warn!(lane = %core.id, "this node's disk has stopped syncing; handing over");
+            core.step_down().await;
+        } else if was_wanting && is_wanting() && core.confirmation().is_some() {
+            info!(lane = %core.id, "this node still lacks records; handing over");
             core.step_down().await;
         }
     }

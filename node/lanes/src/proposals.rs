@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use crate::raft::codec::Proposal;
+use crate::transfer::Requirement;
 
 /// Only this many entries are uncommitted at once; what arrives meanwhile gathers in the draft.
 const IN_FLIGHT: usize = 2;
@@ -91,11 +92,13 @@ pub(crate) struct Proposals {
     pub paused: bool,
 }
 
+#[derive(Default)]
 struct Run {
     opening: ProposalId,
     /// The opening has been applied.
     established: bool,
     draft: BytesMut,
+    draft_requirements: Vec<Requirement>,
     draft_outcome: Outcome,
     /// Oldest first. The last `unsent.len()` of them have not been given to Raft.
     sealed: VecDeque<Sealed>,
@@ -142,9 +145,7 @@ impl Proposals {
         assert!(self.run.is_none(), "one run at a time");
         self.last_sequence += 1;
         let opening = ProposalId::new(term, self.last_sequence);
-        let (draft, draft_outcome, sealed, unsent) = Default::default();
-        let mut run =
-            Run { opening, established: false, draft, draft_outcome, sealed, sealed_bytes: 0, unsent };
+        let mut run = Run { opening, ..Run::default() };
         run.push(Proposal::opening(opening.sequence));
         self.run = Some(run);
     }
@@ -164,7 +165,8 @@ impl Proposals {
     /// The buffer that the next entry's commands go into. Only for an established run.
     pub fn draft(&mut self) -> &mut BytesMut {
         let run = self.run.as_mut().expect("only a leader drafts");
-        if run.draft.len() >= FULL_ENTRY_BYTES {
+        // A requirement and the commands that it guards belong in one entry, in whichever order they come.
+        if run.draft.len() >= FULL_ENTRY_BYTES && run.draft_requirements.is_empty() {
             run.seal(&mut self.last_sequence);
         }
         if run.draft.is_empty() {
@@ -174,6 +176,11 @@ impl Proposals {
             run.draft.put_bytes(0, Proposal::HEADER_BYTES);
         }
         &mut run.draft
+    }
+
+    /// Holds for the present draft, which keeps its requirements until it has commands.
+    pub fn require(&mut self, requirement: Requirement) {
+        self.run.as_mut().expect("only a leader drafts").draft_requirements.push(requirement);
     }
 
     pub fn ticket(&self) -> Ticket {
@@ -219,6 +226,16 @@ impl Proposals {
         oldest.is_some_and(|sealed| sealed.at + RUN_PATIENCE <= now)
     }
 
+    /// Acknowledges whatever has waited for `patience`, committed or not.
+    #[cfg(debug_assertions)]
+    pub fn pretend_committed(&self, patience: Duration) {
+        let Some(run) = self.run.as_ref().filter(|run| run.established) else { return };
+        if run.sealed.front().is_some_and(|oldest| oldest.at.elapsed() >= patience) {
+            let draft = run.has_draft().then_some(&run.draft_outcome);
+            run.sealed.iter().map(|sealed| &sealed.outcome).chain(draft).for_each(|it| _ = it.set(Ok(())));
+        }
+    }
+
     /// This node will not see its orphans' part of the log.
     pub fn give_up(&mut self) {
         self.expire(Instant::now() + ORPHAN_PATIENCE);
@@ -237,7 +254,8 @@ impl Run {
     fn seal(&mut self, last_sequence: &mut u64) {
         *last_sequence += 1;
         let draft = self.draft.split();
-        self.push(Proposal::commands(*last_sequence, draft));
+        let requirements = std::mem::take(&mut self.draft_requirements);
+        self.push(Proposal::commands(*last_sequence, draft, requirements));
     }
 
     fn push(&mut self, proposal: Proposal) {

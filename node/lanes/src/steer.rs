@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -85,7 +86,9 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
         align_run(&core);
 
         let term = core.leading_term();
-        core.link.directory.announce(core.id, term.map(|term| (term, in_sync.update(&core, term))));
+        let claim = term.map(|term| (term, in_sync.update(&core, term)));
+        core.in_sync_count.store(claim.as_ref().map_or(0, |(_, nodes)| nodes.len()), Ordering::Relaxed);
+        core.link.directory.announce(core.id, claim);
         if let Some(term) = term
             && announced.replace(term) != Some(term)
         {
@@ -111,6 +114,12 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
 
 fn align_run(core: &Core) {
     let mut state = core.shared.state.lock();
+    #[cfg(debug_assertions)]
+    if loglane_records::flaw::Flaw::CommitWithoutMajority.is_on()
+        && core.id != loglane_records::LaneId::CONTROL
+    {
+        state.proposals.pretend_committed(HEARTBEAT);
+    }
     let stuck = state.proposals.expire(Instant::now());
     if state.proposals.term().is_some_and(|term| stuck || !core.has_lease(term, LAPSE_PATIENCE)) {
         state.end_run();
@@ -185,6 +194,7 @@ impl Core {
     fn is_willing(&self, replica: Replica) -> bool {
         let presence = self.link.directory.presence(replica.node);
         presence.is_some_and(|p| p.replica == replica && !p.stopping)
+            && !self.link.directory.is_waiting(replica.node, self.id)
             && self.link.reaches(Target::Replica(replica))
     }
 

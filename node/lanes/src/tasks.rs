@@ -19,6 +19,15 @@ impl Tasks {
         self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
+    /// For a part of the node that can stop before the whole does.
+    pub fn child(&self) -> Self {
+        Self { tracker: TaskTracker::new(), stop: self.stop.child_token(), fatal: self.fatal.clone() }
+    }
+
+    pub fn stop_token(&self) -> CancellationToken {
+        self.stop.clone()
+    }
+
     /// The first cause is the one that counts.
     pub fn fail(&self, fatal: Fatal) {
         self.fatal.send_modify(|first| {

@@ -105,6 +105,9 @@ pub(crate) struct Status {
     pub claims: BTreeMap<u32, Claim>,
     #[prost(bool, tag = "2")]
     pub stopping: bool,
+    /// The lanes in which the sender applies nothing until it has pulled records.
+    #[prost(uint32, repeated, tag = "3")]
+    pub waiting: Vec<u32>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -146,6 +149,9 @@ pub(crate) struct Appended {
     pub conflict_hint: Vec<LogIdMsg>,
     #[prost(message, tag = "4")]
     pub higher_vote: Option<VoteMsg>,
+    /// Someone reads from this follower, so it wants to hear of each commit at once.
+    #[prost(bool, tag = "5")]
+    pub is_tailed: bool,
 }
 
 #[derive(prost::Message)]
@@ -180,25 +186,13 @@ pub(crate) struct Transfer {
     pub last: Option<LogIdMsg>,
 }
 
-/// Asks a replica to pull `partitions` and then take over `rows`.
+/// Asks a replica to take over the state in the body, once it has pulled the records.
 #[derive(prost::Message)]
 pub(crate) struct Install {
     #[prost(message, required, tag = "1")]
     pub vote: VoteMsg,
     #[prost(message, required, tag = "2")]
     pub meta: SnapshotMetaMsg,
-    #[prost(message, repeated, tag = "3")]
-    pub partitions: Vec<Span>,
-    #[prost(message, repeated, tag = "4")]
-    pub rows: Vec<RowMsg>,
-}
-
-#[derive(prost::Message)]
-pub(crate) struct RowMsg {
-    #[prost(bytes = "vec", tag = "1")]
-    pub key: Vec<u8>,
-    #[prost(bytes = "vec", tag = "2")]
-    pub value: Vec<u8>,
 }
 
 /// A range of one partition's offsets.
@@ -216,11 +210,36 @@ pub(crate) struct Span {
 pub(crate) struct Pull {
     #[prost(message, repeated, tag = "1")]
     pub spans: Vec<Span>,
+    /// The first batch is sent whatever its size.
+    #[prost(uint32, tag = "2")]
+    pub max_bytes: u32,
 }
 
-/// The body holds whole batches: `lens[n]` bytes from the start of the `n`th span asked for.
+/// The body holds whole batches from the start of each span asked for.
 #[derive(prost::Message)]
 pub(crate) struct Pulled {
-    #[prost(uint32, repeated, tag = "1")]
-    pub lens: Vec<u32>,
+    /// One for each span.
+    #[prost(message, repeated, tag = "1")]
+    pub stocks: Vec<Stock>,
+    /// The index after the last entry that the source had applied.
+    #[prost(uint64, tag = "2")]
+    pub applied_end: u64,
+}
+
+/// What a source has of one partition.
+#[derive(Clone, Copy, prost::Message)]
+pub(crate) struct Stock {
+    /// Its bytes in the body.
+    #[prost(uint32, tag = "1")]
+    pub len: u32,
+    /// Below this offset the source has every batch that is neither deleted nor compacted away.
+    #[prost(int64, tag = "2")]
+    pub end: i64,
+    #[prost(int64, tag = "3")]
+    pub clean: i64,
+    /// The source's applied state has the partition, as opposed to a mere copy of it or nothing.
+    #[prost(bool, tag = "4")]
+    pub is_claimed: bool,
+    #[prost(bool, tag = "5")]
+    pub has_failed: bool,
 }

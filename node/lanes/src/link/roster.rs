@@ -71,6 +71,10 @@ impl Roster {
         Ok(())
     }
 
+    pub fn is_gone(&self, node: NodeId) -> bool {
+        !self.nodes.contains(&node)
+    }
+
     /// The peers' marks, for a checkpoint.
     pub fn rows(&self) -> Vec<Row> {
         let row = |(replica, mark): (&Replica, &Mark)| {

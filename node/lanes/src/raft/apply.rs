@@ -1,11 +1,10 @@
 //! A lane's applied state, as openraft's state machine.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
-use loglane_records::{Offset, PartitionId};
+use loglane_records::{LogIndex, PartitionId};
 use loglane_store::{Checkpoint, LaneStore, Row, Store};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership, type_config::alias};
@@ -13,11 +12,13 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustc_hash::FxHashSet;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::codec::{self, Proposal, SnapshotMetaMsg};
 use super::{Entry, LogId, SnapshotMeta, Types};
 use crate::proposals::{ProposalId, Proposals};
-use crate::{Applied, BadRow, Machine};
+use crate::transfer::copies::{Copies, Demand};
+use crate::{Applied, BadRow, Holding, Machine};
 
 /// The key of the one row that is the lane's and not the machine's.
 const OWN_KEY: [u8; 1] = [0];
@@ -30,7 +31,7 @@ pub(crate) type Snapshot = alias::SnapshotOf<Types, Image>;
 #[derive(Default)]
 pub(crate) struct Image {
     pub rows: Vec<Row>,
-    pub partitions: Vec<(PartitionId, Range<Offset>)>,
+    pub holdings: Vec<Holding>,
 }
 
 /// Everything behind a lane's one lock.
@@ -41,6 +42,7 @@ pub(crate) struct State<M: ?Sized> {
     /// What the last checkpoint captured; `None` when the next one has to replace every row.
     captured: Option<Option<LogId>>,
     pub proposals: Proposals,
+    pub copies: Copies,
     pub machine: M,
 }
 
@@ -50,12 +52,29 @@ struct OwnRow {
     meta: SnapshotMetaMsg,
     #[prost(message, tag = "2")]
     chain: Option<ProposalId>,
+    /// This replica's own, so an install leaves it as it is.
+    #[prost(uint64, repeated, tag = "3")]
+    forfeited: Vec<u64>,
+}
+
+impl OwnRow {
+    fn find(rows: &[Row]) -> Result<Self, BadRow> {
+        let row = rows.iter().find(|(key, _)| *key == OWN_KEY);
+        row.map_or(Ok(Self::default()), |(_, value)| Self::decode(&value[..]).map_err(BadRow::new))
+    }
+}
+
+/// How far the state in a checkpoint's rows has come.
+pub(crate) fn stored_meta(rows: &[Row]) -> Result<SnapshotMeta, BadRow> {
+    Ok(OwnRow::find(rows)?.meta.into())
 }
 
 impl<M: Machine> State<M> {
     pub fn recover(machine: M, rows: Vec<Row>) -> Result<Self, BadRow> {
-        let (meta, proposals) = Default::default();
-        let mut state = Self { meta, chain: None, captured: None, proposals, machine };
+        let (meta, proposals, copies) = Default::default();
+        let mut state = Self { meta, chain: None, captured: None, proposals, copies, machine };
+        state.copies.forfeited =
+            OwnRow::find(&rows)?.forfeited.into_iter().map(PartitionId::from_bits).collect();
         state.restore(rows)?;
         state.captured = Some(state.meta.last_log_id);
         Ok(state)
@@ -110,21 +129,28 @@ impl<M: Machine + ?Sized> State<M> {
         }
     }
 
-    fn own_row(&self) -> Row {
-        (OWN_KEY.into(), OwnRow { meta: (&self.meta).into(), chain: self.chain }.encode_to_vec())
-    }
-
-    fn rows(&self) -> Vec<Row> {
-        let mut rows = self.machine.rows();
-        rows.push(self.own_row());
-        rows
+    /// Adds the lane to a checkpoint, and returns the last entry that this covers.
+    pub fn capture(&mut self, store: &LaneStore, checkpoint: &mut Checkpoint) -> Option<LogId> {
+        self.tidy_copies(store);
+        let forfeited = self.copies.forfeited.iter().map(|partition| partition.to_bits()).collect();
+        let own = OwnRow { meta: (&self.meta).into(), chain: self.chain, forfeited }.encode_to_vec();
+        let mut changes = self.machine.changed_rows();
+        if self.captured.is_none() {
+            let mut rows = self.machine.rows();
+            rows.push((OWN_KEY.into(), own));
+            checkpoint.capture_all(store, rows);
+        } else {
+            changes.push((OWN_KEY.into(), Some(own)));
+            checkpoint.capture(store, changes);
+        }
+        self.captured = Some(self.meta.last_log_id);
+        self.meta.last_log_id
     }
 
     fn restore(&mut self, mut rows: Vec<Row>) -> Result<(), BadRow> {
-        if let Some((_, value)) = rows.extract_if(.., |(key, _)| *key == OWN_KEY).next() {
-            let own = OwnRow::decode(&value[..]).map_err(BadRow::new)?;
-            (self.meta, self.chain) = (own.meta.into(), own.chain);
-        }
+        let own = OwnRow::find(&rows)?;
+        (self.meta, self.chain) = (own.meta.into(), own.chain);
+        rows.retain(|(key, _)| *key != OWN_KEY);
         rows.sort_unstable();
         self.machine.restore(rows)
     }
@@ -138,11 +164,21 @@ pub(crate) struct Shared {
     pub work: Notify,
     /// A run began or ended, or proposals were settled.
     pub settled: Notify,
+    /// Records may have to be pulled before the next entry is applied.
+    pub wanting: Notify,
+    /// The lane is closing.
+    pub stop: CancellationToken,
 }
 
 impl Shared {
-    pub fn new(state: Arc<Mutex<State<dyn Machine>>>, store: LaneStore) -> Arc<Self> {
-        Arc::new(Self { state, store, work: Notify::new(), settled: Notify::new() })
+    pub fn new(
+        state: Arc<Mutex<State<dyn Machine>>>,
+        store: LaneStore,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        state.lock().find_owed(&store);
+        let (work, settled, wanting) = Default::default();
+        Arc::new(Self { state, store, work, settled, wanting, stop })
     }
 
     /// Changes the state, and wakes whoever may be waiting for that.
@@ -157,19 +193,28 @@ impl Shared {
         result
     }
 
-    /// Adds the lane to a checkpoint, and returns the last entry that this covers.
-    pub fn capture(&self, checkpoint: &mut Checkpoint) -> Option<LogId> {
-        let mut state = self.state.lock();
-        let mut changes = state.machine.changed_rows();
-        if state.captured.is_none() {
-            checkpoint.capture_all(&self.store, state.rows());
-        } else {
-            let (key, value) = state.own_row();
-            changes.push((key, Some(value)));
-            checkpoint.capture(&self.store, changes);
+    /// Applies the entry, unless records have to be pulled first.
+    fn try_apply(&self, entry: &mut Option<Entry>) {
+        self.change(|state| {
+            if let Some(entry) = entry.take_if(|_| !state.copies.is_wanting()) {
+                state.copies.demand = None;
+                state.apply(entry, &self.store);
+            }
+        });
+    }
+
+    async fn await_records(&self) -> io::Result<()> {
+        self.wanting.notify_one();
+        loop {
+            let changed = self.settled.notified();
+            if !self.state.lock().copies.is_wanting() {
+                return Ok(());
+            }
+            self.stop
+                .run_until_cancelled(changed)
+                .await
+                .ok_or_else(|| io::Error::other("the lane is closing"))?;
         }
-        state.captured = Some(state.meta.last_log_id);
-        state.meta.last_log_id
     }
 }
 
@@ -195,8 +240,18 @@ impl RaftStateMachine<Types> for Applier {
         while let Some((entry, responder)) = entries.next().await.transpose()? {
             if let EntryPayload::Normal(proposal) = &entry.payload {
                 bytes += proposal.bytes();
+                let (index, requirements) = (LogIndex(entry.log_id.index), proposal.requirements()?);
+                if !requirements.is_empty() {
+                    self.shared.state.lock().copies.demand =
+                        Some(Demand { index, requirements, is_met: false });
+                }
             }
-            self.shared.change(|state| state.apply(entry, &self.shared.store));
+            let mut entry = Some(entry);
+            self.shared.try_apply(&mut entry);
+            while entry.is_some() {
+                self.shared.await_records().await?;
+                self.shared.try_apply(&mut entry);
+            }
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -221,27 +276,33 @@ impl RaftStateMachine<Types> for Applier {
             state.proposals.give_up();
             state.restore(image.rows)?;
             (state.meta, state.captured) = (meta.clone(), None);
-            let kept: FxHashSet<_> = image.partitions.iter().map(|(partition, _)| *partition).collect();
-            let mut index = self.shared.store.index();
-            index.partitions().into_iter().filter(|p| !kept.contains(p)).for_each(|p| index.remove(p));
+            let store = &self.shared.store;
+            keep_only(store, &image.holdings);
+            state.find_owed(store);
+            state.capture(store, &mut checkpoint);
             Ok::<_, BadRow>(())
         };
         self.shared.change(install).map_err(io::Error::other)?;
-        self.shared.capture(&mut checkpoint);
+        self.shared.wanting.notify_one();
         checkpoint.commit().await.map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        let state = self.shared.state.lock();
-        Ok(state.meta.last_log_id.map(|_| Snapshot {
-            meta: state.meta.clone(),
-            snapshot: Image { rows: state.rows(), partitions: state.machine.partitions() },
-        }))
+        let meta = self.shared.state.lock().meta.clone();
+        Ok(meta.last_log_id.map(|_| Snapshot { meta, snapshot: Image::default() }))
     }
 }
 
-/// openraft purges only what a snapshot covers, and keeps only the meta of one that it has built. The
-/// image is made when a follower needs it, by `get_current_snapshot`.
+/// Removes the records that a state with these holdings has no use for.
+fn keep_only(store: &LaneStore, holdings: &[Holding]) {
+    let mut index = store.index();
+    let is_useful = |it: &&Holding| index.end(it.partition) > it.offsets.start;
+    let kept: FxHashSet<_> = holdings.iter().filter(is_useful).map(|holding| holding.partition).collect();
+    index.partitions().into_iter().filter(|p| !kept.contains(p)).for_each(|p| index.remove(p));
+}
+
+/// openraft purges only what a snapshot covers, but needs no more of one than its meta. The image is made
+/// when it is sent.
 pub(crate) struct Cover(SnapshotMeta);
 
 impl RaftSnapshotBuilder<Types> for Cover {

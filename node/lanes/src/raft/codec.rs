@@ -1,7 +1,8 @@
 //! Raft's values as they are stored and sent.
 //!
 //! An entry's payload starts with a byte for its kind. A membership follows as protobuf. A proposal
-//! follows as its sequence number (a big-endian `u64`) and the machine's commands.
+//! follows as its sequence number (a big-endian `u64`) and the machine's commands. One that requires
+//! records ends with its requirements as protobuf, and their length as a big-endian `u32`.
 
 use std::{fmt, io};
 
@@ -13,15 +14,23 @@ use openraft::{EntryPayload, StoredMembership, type_config::alias};
 use prost::Message;
 
 use super::{Entry, LogId, Membership, SnapshotMeta, Types, Vote};
+use crate::transfer::Requirement;
 
 const BLANK: u8 = 0;
 const MEMBERSHIP: u8 = 1;
 const OPENING: u8 = 2;
 const COMMANDS: u8 = 3;
+const REQUIRING: u8 = 4;
 
 /// An entry that a leader's run made, as opposed to one of Raft's own.
 #[derive(Clone)]
 pub(crate) struct Proposal(Bytes);
+
+#[derive(Message)]
+struct Requirements {
+    #[prost(message, repeated, tag = "1")]
+    all: Vec<Requirement>,
+}
 
 impl Proposal {
     pub const HEADER_BYTES: usize = 9;
@@ -34,9 +43,15 @@ impl Proposal {
     }
 
     /// `draft` holds `HEADER_BYTES` of room, then the commands.
-    pub fn commands(sequence: u64, mut draft: bytes::BytesMut) -> Self {
+    pub fn commands(sequence: u64, mut draft: bytes::BytesMut, requirements: Vec<Requirement>) -> Self {
+        let kind = if requirements.is_empty() { COMMANDS } else { REQUIRING };
+        if kind == REQUIRING {
+            let trailer = Requirements { all: requirements }.encode_to_vec();
+            draft.put_slice(&trailer);
+            draft.put_u32(trailer.len() as u32);
+        }
         let mut header = &mut draft[..Self::HEADER_BYTES];
-        header.put_u8(COMMANDS);
+        header.put_u8(kind);
         header.put_u64(sequence);
         Self(draft.freeze())
     }
@@ -50,7 +65,18 @@ impl Proposal {
     }
 
     pub fn body(&self) -> Bytes {
-        self.0.slice(Self::HEADER_BYTES..)
+        let trailer_bytes = self.trailer().map_or(0, |trailer| trailer.len() + size_of::<u32>());
+        self.0.slice(Self::HEADER_BYTES..self.0.len() - trailer_bytes)
+    }
+
+    pub fn requirements(&self) -> io::Result<Vec<Requirement>> {
+        self.trailer().map_or(Ok(Vec::new()), |trailer| Ok(Requirements::decode(trailer)?.all))
+    }
+
+    fn trailer(&self) -> Option<&[u8]> {
+        let rest = self.0.get(Self::HEADER_BYTES..).filter(|_| self.0[0] == REQUIRING)?;
+        let (rest, len) = rest.split_last_chunk()?;
+        rest.get(rest.len().checked_sub(u32::from_be_bytes(*len) as usize)?..)
     }
 
     pub fn bytes(&self) -> usize {
@@ -85,7 +111,7 @@ pub(crate) fn decode_entry(loglane_store::Entry { id, payload }: loglane_store::
     let payload = match payload.first() {
         Some(&BLANK) => EntryPayload::Blank,
         Some(&MEMBERSHIP) => EntryPayload::Membership(MembershipMsg::decode(&payload[1..])?.into()),
-        Some(&(OPENING | COMMANDS)) if payload.len() >= Proposal::HEADER_BYTES => {
+        Some(&(OPENING | COMMANDS | REQUIRING)) if payload.len() >= Proposal::HEADER_BYTES => {
             EntryPayload::Normal(Proposal(payload))
         }
         kind => return Err(io::Error::other(format!("entry {} is of unknown kind {kind:?}", id.index))),

@@ -1,9 +1,10 @@
 //! Raft's requests over the peer link: sending them, and answering them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -23,11 +24,15 @@ use openraft::{AnyError, EmptyNode, LogIdOptionExt, RaftNetworkFactory, RaftNetw
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
 
-use super::apply::{Image, Snapshot};
+use super::apply::{Image, Shared, Snapshot};
 use super::{LogId, Raft, Types, Vote, codec};
-use crate::link::message::{Append, Appended, Ballot, Canvass, Channel, EntryHead, Message, Transfer};
+use crate::Replica;
+use crate::lane::Core;
+use crate::link::message::{
+    Append, Appended, Ballot, Canvass, Channel, EntryHead, Install, Message, Transfer,
+};
 use crate::link::{Incoming, Link, Outgoing, Target};
-use crate::{Replica, catch_up};
+use crate::transfer::install::make_image;
 
 /// How much may be on its way to one follower of one lane.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -41,13 +46,30 @@ type RpcResult<T> = Result<T, RPCError<Types>>;
 
 pub(crate) struct Clients {
     pub link: Arc<Link>,
-    pub lane: LaneId,
+    pub shared: Arc<Shared>,
+    pub followers: Followers,
+}
+
+/// What a leader knows of its followers beyond what Raft does, by Raft id.
+pub(crate) type Followers = Arc<parking_lot::Mutex<BTreeMap<u64, Arc<Follower>>>>;
+
+#[derive(Default)]
+pub(crate) struct Follower {
+    is_tailed: AtomicBool,
+    /// The index after the last entry of the state last offered to it.
+    pub offered_end: AtomicU64,
 }
 
 impl Clients {
     fn client(&self, target: u64, channel: Channel) -> Client {
-        let target = Target::Replica(Replica::from_bits(target));
-        Client { link: self.link.clone(), lane: self.lane, target, channel }
+        Client {
+            link: self.link.clone(),
+            shared: self.shared.clone(),
+            follower: self.followers.lock().entry(target).or_default().clone(),
+            lane: self.shared.store.id(),
+            target: Target::Replica(Replica::from_bits(target)),
+            channel,
+        }
     }
 }
 
@@ -65,6 +87,8 @@ impl RaftNetworkFactory<Types> for Clients {
 
 pub(crate) struct Client {
     link: Arc<Link>,
+    shared: Arc<Shared>,
+    follower: Arc<Follower>,
     lane: LaneId,
     target: Target,
     /// Where appends go.
@@ -74,6 +98,22 @@ pub(crate) struct Client {
 impl Client {
     async fn request(&self, channel: Channel, message: Message) -> RpcResult<Message> {
         Ok(self.link.request(self.target, channel, self.lane, (message, vec![])).await.map_err(failed)?.0)
+    }
+
+    /// The state offered can be newer than the snapshot that Raft asked for, which does no harm: the
+    /// follower skips the entries that it has.
+    async fn offer(&self, vote: Vote) -> RpcResult<Vote> {
+        self.link.directory.changes().wait_for(|()| self.link.reaches(self.target)).await.ok();
+        let (meta, image) = make_image(&self.shared, &self.link.store).await.map_err(failed)?;
+        if meta.last_log_id.is_some_and(|last| last.leader_id.term > vote.leader_id.term) {
+            return Err(failed("this node no longer leads"));
+        }
+        self.follower.offered_end.store(meta.last_log_id.next_index(), Ordering::Relaxed);
+        let offer = (Message::Install(Install { vote: vote.into(), meta: (&meta).into() }), vec![image]);
+        match self.link.request(self.target, Channel::Bulk, self.lane, offer).await.map_err(failed)?.0 {
+            Message::Installed(vote) => Ok(vote.into()),
+            other => Err(refused(other)),
+        }
     }
 
     async fn canvass(&self, request: VoteRequest<Types>, pre_vote: bool) -> RpcResult<VoteResponse<Types>> {
@@ -130,22 +170,19 @@ impl RaftNetworkV2<Types> for Client {
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: Snapshot,
+        _: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let install = async {
-            let failure = match self.request(Channel::Bulk, catch_up::offer(vote, snapshot)).await {
-                Ok(Message::Installed(vote)) => return Ok(SnapshotResponse::new(vote.into())),
-                Ok(other) => refused(other),
-                Err(error) => error,
-            };
-            // openraft has a new image made for each try, so the next waits until it can succeed.
-            tokio::time::sleep(INSTALL_PAUSE).await;
-            self.link.directory.changes().wait_for(|()| self.link.reaches(self.target)).await.ok();
-            Err(failure.into())
+            let installed = self.offer(vote).await;
+            if installed.is_err() {
+                tokio::time::sleep(INSTALL_PAUSE).await;
+            }
+            Ok(SnapshotResponse::new(installed?))
         };
         tokio::select! {
+            biased;
             closed = cancel => Err(closed.into()),
             installed = install => installed,
         }
@@ -199,12 +236,14 @@ impl<'c, S> Pipeline<'c, S> {
     }
 
     fn send(&mut self, request: AppendEntriesRequest<Types>) -> RpcResult<()> {
-        let Client { link, lane, target, channel } = self.client;
+        let Client { link, lane, target, channel, follower, .. } = self.client;
         // openraft follows each commit with an empty append to say so, which would double the messages of
-        // a lightly loaded lane. The next entry or heartbeat says it too, and only metadata is urgent.
+        // a lightly loaded lane. The next entry or heartbeat says it too. Only metadata, and a follower
+        // that is being read from, cannot wait for that.
         if std::mem::replace(&mut self.sent_any, true)
             && request.entries.is_empty()
             && *lane != LaneId::CONTROL
+            && !follower.is_tailed.load(Ordering::Relaxed)
         {
             return Ok(());
         }
@@ -257,7 +296,10 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Stream for Pipeline<
         this.waiting_bytes -= oldest.bytes;
         this.waiting.pop_front();
         match reply {
-            Ok((Message::Appended(appended), _)) => Poll::Ready(Some(Ok(append_result(appended)))),
+            Ok((Message::Appended(appended), _)) => {
+                this.client.follower.is_tailed.store(appended.is_tailed, Ordering::Relaxed);
+                Poll::Ready(Some(Ok(append_result(appended))))
+            }
             Ok((other, _)) => this.fail(refused(other)),
             Err(closed) => this.fail(failed(closed)),
         }
@@ -292,7 +334,7 @@ fn refused(reply: Message) -> RPCError<Types> {
     }
 }
 
-pub(crate) async fn answer_append(raft: &Raft, append: Append, mut body: Bytes) -> io::Result<Outgoing> {
+pub(crate) async fn answer_append(core: &Core, append: Append, mut body: Bytes) -> io::Result<Outgoing> {
     let prev_log_id: Option<LogId> = append.previous.map(Into::into);
     let entry = |(head, index): (EntryHead, u64)| {
         if body.len() < head.len as usize {
@@ -312,8 +354,8 @@ pub(crate) async fn answer_append(raft: &Raft, append: Append, mut body: Bytes) 
             .collect::<Result<_, _>>()?,
         leader_commit: append.committed.map(Into::into),
     };
-    let mut appended = Appended::default();
-    match raft.append_entries(request).await.map_err(io::Error::other)? {
+    let mut appended = Appended { is_tailed: core.is_tailed(), ..Appended::default() };
+    match core.raft.append_entries(request).await.map_err(io::Error::other)? {
         Ok(matched) => appended.matched = matched.map(Into::into),
         Err(AppendError::HigherVote(vote)) => appended.higher_vote = Some(vote.into()),
         Err(AppendError::Conflict { log_id, hint }) => {

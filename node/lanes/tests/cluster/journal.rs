@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 
 use bytes::{Buf, Bytes};
 use loglane_io::Chunk;
-use loglane_lanes::{Applied, BadRow, Lane, Machine, NotLeader, Ticket};
+use loglane_lanes::{Applied, BadRow, Holding, Lane, Machine, NotLeader, Ticket};
 use loglane_records::{Batch, BatchBuilder, Offset, PartitionId, Term, TopicSerial, batches};
 use loglane_store::{LaneStore, Read, Row, RowChange, Store};
 
@@ -60,6 +60,10 @@ impl Machine for Journal {
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
         self.images.update(|images| images + 1);
         vec![(PARTITION, Offset(0)..self.end)]
+    }
+
+    fn holding(&self, partition: PartitionId) -> Option<Holding> {
+        Some(Holding { partition, offsets: Offset(0)..self.end, clean: Offset(0) })
     }
 }
 

@@ -1,0 +1,100 @@
+//! Catch-up of a replica that needs entries which its leader has purged.
+//!
+//! The leader offers its applied state and the offsets to reach. The replica pulls the batches that it
+//! lacks, syncs them, and only then takes over the state.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use loglane_records::LogIndex;
+use loglane_store::Store;
+use prost::Message as _;
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::pull::Puller;
+use super::{Holding, HoldingMsg, Pace, Source};
+use crate::Replica;
+use crate::host::Node;
+use crate::lane::Core;
+use crate::link::Outgoing;
+use crate::link::message::{Install, Message};
+use crate::raft::apply::{self, Image, Shared, Snapshot};
+use crate::raft::{SnapshotMeta, Vote};
+
+/// A replica that needs another install this soon is losing the race with the lane's writes, so it is not
+/// throttled again.
+const RELAPSE: Duration = Duration::from_secs(30);
+
+#[derive(prost::Message)]
+struct ImageMsg {
+    #[prost(message, repeated, tag = "1")]
+    holdings: Vec<HoldingMsg>,
+    #[prost(message, repeated, tag = "2")]
+    rows: Vec<RowMsg>,
+}
+
+#[derive(prost::Message)]
+struct RowMsg {
+    #[prost(bytes = "vec", tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    value: Vec<u8>,
+}
+
+/// The lane's state now. It is checkpointed and read back on a helper thread, so that the lane's lock is
+/// held only for the rows that have changed.
+pub(crate) async fn make_image(shared: &Shared, store: &Store) -> io::Result<(SnapshotMeta, Bytes)> {
+    let mut checkpoint = store.checkpoint().await;
+    let (meta, holdings) = {
+        let mut state = shared.state.lock();
+        state.capture(&shared.store, &mut checkpoint);
+        (state.meta.clone(), state.holdings())
+    };
+    checkpoint.commit().await.map_err(io::Error::other)?;
+
+    let (no_other_checkpoint, lane) = (store.checkpoint().await, shared.store.clone());
+    let encode = move || {
+        let rows = lane.rows().map_err(io::Error::other)?;
+        drop(no_other_checkpoint);
+        if apply::stored_meta(&rows).map_err(io::Error::other)?.last_log_id != meta.last_log_id {
+            return Err(io::Error::other("another checkpoint came in between"));
+        }
+        let image = ImageMsg {
+            holdings: holdings.into_iter().map(Into::into).collect(),
+            rows: rows.into_iter().map(|(key, value)| RowMsg { key, value }).collect(),
+        };
+        Ok((meta, image.encode_to_vec().into()))
+    };
+    spawn_blocking(encode).await?
+}
+
+pub(crate) async fn install(
+    node: &Node,
+    core: &Core,
+    leader: Replica,
+    offer: Install,
+    body: Bytes,
+) -> io::Result<Outgoing> {
+    let mut last_installed = core.last_installed.lock().await;
+    info!(lane = %core.id, from = %leader.node, "catching up by transfer");
+    let (vote, meta) = (Vote::from(offer.vote), SnapshotMeta::from(offer.meta));
+    let ImageMsg { holdings, rows } = spawn_blocking(move || ImageMsg::decode(body)).await??;
+    let holdings: Vec<Holding> = holdings.into_iter().map(Into::into).collect();
+
+    let relapsed = last_installed.is_some_and(|at| at.elapsed() < RELAPSE);
+    let pace = if relapsed { Pace::Urgent } else { Pace::Throttled };
+    let mut sources = core.sources();
+    sources.retain(|source| source.node != leader.node);
+    sources.insert(0, Source { node: leader.node, lane: core.id });
+    let as_of = meta.last_log_id.map(|id| LogIndex(id.index));
+    Puller::new(node, core, pace, as_of).run(sources, holdings.clone()).await.into_result()?;
+
+    let rows = rows.into_iter().map(|RowMsg { key, value }| (key, value)).collect();
+    let snapshot = Snapshot { meta, snapshot: Image { rows, holdings } };
+    let response = core.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?;
+    *last_installed = Some(Instant::now());
+    Ok((Message::Installed(response.vote.into()), vec![]))
+}
