@@ -6,7 +6,7 @@ pub(crate) mod transit;
 use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
-use loglane_lanes::{Applied, BadRow, Machine};
+use loglane_lanes::{Applied, BadRow, Holding, Machine};
 use loglane_records::{Offset, PartitionId, ProducerId, Term, TopicSerial, ValidBatch};
 use loglane_state::OFFSETS_SERIAL;
 use loglane_state::partition::{Admission, Partitions, Pending};
@@ -170,5 +170,10 @@ impl Machine for DataMachine {
 
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
         self.partitions.held().map(|(id, partition)| (id, partition.start()..partition.end())).collect()
+    }
+
+    fn holding(&self, id: PartitionId) -> Option<Holding> {
+        let partition = self.partitions.find(id)?;
+        Some(Holding { partition: id, offsets: partition.start()..partition.end(), clean: partition.clean() })
     }
 }

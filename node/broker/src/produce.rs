@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use loglane_lanes::{Lane, Leader, Ticket};
 use loglane_records::{LaneId, Offset, PartitionId, ValidBatch};
 use loglane_state::Topic;
@@ -54,6 +55,8 @@ struct Placed {
     appended: Appended,
     /// What the answer waits for, if anything.
     ticket: Option<Ticket>,
+    /// Set if a majority is not enough: the lane, and how many of its replicas must hold the batch.
+    quorum: Option<(Lane<DataMachine>, usize)>,
 }
 
 /// A write that has passed every check that needs no lane.
@@ -100,8 +103,10 @@ impl Broker {
             };
             for (place, checked) in checked {
                 let write = &writes[place];
-                results[place] = check_replicas(write, acks, lane.replica_count())
-                    .and_then(|()| draft(&mut leader, session, acks, write, &checked))
+                results[place] = quorum(write, acks, lane)
+                    .and_then(|quorum| {
+                        Ok(Placed { quorum, ..draft(&mut leader, session, acks, write, &checked)? })
+                    })
                     .inspect_err(|error| session.refused(write, error));
             }
         }
@@ -111,23 +116,41 @@ impl Broker {
 
 impl Produced {
     /// One for each write, in their order.
-    pub async fn outcomes(self, timeout: Duration) -> Vec<Result<Appended, Error>> {
-        let tickets = || self.0.iter().flatten().filter_map(|placed| placed.ticket.as_ref());
+    pub async fn outcomes(mut self, timeout: Duration) -> Vec<Result<Appended, Error>> {
         let all_settled = async {
-            for ticket in tickets().rev().filter(|ticket| ticket.outcome().is_none()) {
+            let tickets = self.0.iter().flatten().filter_map(|placed| placed.ticket.as_ref());
+            for ticket in tickets.rev().filter(|ticket| ticket.outcome().is_none()) {
                 ticket.committed().await.ok();
             }
+            join_all(
+                self.0
+                    .iter_mut()
+                    .flatten()
+                    .filter(|placed| placed.quorum.is_some())
+                    .map(Placed::reach_quorum),
+            )
+            .await;
         };
         tokio::time::timeout(timeout, all_settled).await.ok();
 
         let outcome = |placed: Result<Placed, Error>| {
-            let Placed { appended, ticket } = placed?;
+            let Placed { appended, ticket, quorum } = placed?;
             if let Some(ticket) = ticket {
                 ticket.outcome().ok_or(Error::TimedOut)??;
             }
-            Ok(appended)
+            quorum.map_or(Ok(appended), |_| Err(Error::TimedOut))
         };
         self.0.into_iter().map(outcome).collect()
+    }
+}
+
+impl Placed {
+    async fn reach_quorum(&mut self) {
+        if let Some((lane, required)) = &self.quorum
+            && lane.replicated(*required).await.is_ok()
+        {
+            self.quorum = None;
+        }
     }
 }
 
@@ -143,13 +166,20 @@ fn check(write: &Write, batch: Result<ValidBatch, Error>, has_room: bool) -> Res
     if has_room { Ok(Checked { id, lane, batch }) } else { Err(Error::DiskFull) }
 }
 
-/// A commit takes a majority. As in Kafka, a minimum above the number of replicas means all of them.
-fn check_replicas(write: &Write, acks: Acks, replicas: usize) -> Result<(), Error> {
-    match write.topic.config.min_insync_replicas {
-        required if acks == Acks::All && required.min(replicas) > replicas / 2 + 1 => {
-            Err(Error::NotEnoughReplicas { replicas, required })
-        }
-        _ => Ok(()),
+/// What `min.insync.replicas` asks beyond the majority that every commit takes. As in Kafka, a minimum above
+/// the number of replicas means all of them.
+fn quorum(
+    write: &Write,
+    acks: Acks,
+    lane: &Lane<DataMachine>,
+) -> Result<Option<(Lane<DataMachine>, usize)>, Error> {
+    let required = write.topic.config.min_insync_replicas.min(lane.replica_count());
+    if acks != Acks::All || required <= lane.replica_count() / 2 + 1 {
+        return Ok(None);
+    }
+    match lane.in_sync_count() {
+        replicas if replicas < required => Err(Error::NotEnoughReplicas { replicas, required }),
+        _ => Ok(Some((lane.clone(), required))),
     }
 }
 
@@ -209,5 +239,6 @@ fn draft(
     Ok(Placed {
         appended: Appended { base: admission.base, log_start, append_time },
         ticket: waits.then_some(ticket),
+        quorum: None,
     })
 }

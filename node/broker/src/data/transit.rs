@@ -46,6 +46,8 @@ impl DataMachine {
             Step::Adopt => {
                 let adopted = self.partitions.adopt(id, by, &transit.state, transit.epoch_base);
                 if adopted.expect("a partition moves between nodes that share a format") {
+                    // The copy may have begun before the old lane last moved the start.
+                    self.partitions.get(id).into_iter().for_each(|it| index.trim(id, it.start()));
                     shard.into_iter().for_each(|index| self.shards.adopt(index));
                 }
             }
