@@ -10,7 +10,8 @@ use std::time::Duration;
 use loglane_records::TopicId;
 use loglane_state::config::{Described, Overrides};
 use loglane_state::metadata::{
-    Action, GroupChange, NewPartitions, NewTopic, Outcome, RefusalKind, Request, TopicRef,
+    Action, GroupChange, NewPartitions, NewTopic, Outcome, RefusalKind, Request, SettingsChange, TopicChange,
+    TopicRef,
 };
 use loglane_state::{OFFSETS_TOPIC, Topic};
 use tokio::time::Instant;
@@ -40,10 +41,11 @@ impl Broker {
     ) -> Vec<Result<Created, Error>> {
         let actions = topics.iter().map(|topic| (&topic.name, Action::CreateTopic(topic.clone())));
         let outcomes = self.administer(actions.collect(), validate_only, timeout).await;
+        let settings = self.metadata().settings().clone();
         let mut described = HashMap::<Overrides, Arc<[Described]>>::new();
         let created = |(topic, outcome): (&NewTopic, Result<Outcome, Error>)| {
             let outcome = outcome?;
-            let describe = |overrides: &Overrides| overrides.describe(&self.settings).into();
+            let describe = |overrides: &Overrides| overrides.describe(&settings).into();
             Ok(Created {
                 id: outcome.topic_id(),
                 partitions: outcome.partitions,
@@ -61,8 +63,7 @@ impl Broker {
         timeout: Duration,
     ) -> Vec<Result<(), Error>> {
         let actions = topics.into_iter().map(|new| (new.topic.clone(), Action::CreatePartitions(new)));
-        let outcomes = self.administer(actions.collect(), validate_only, timeout).await;
-        outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
+        self.change(actions.collect(), validate_only, timeout).await
     }
 
     pub async fn delete_topics(
@@ -76,8 +77,27 @@ impl Broker {
 
     pub async fn describe_topic_configs(&self, name: &str) -> Result<Vec<Described>, Error> {
         self.caught_up().await;
-        let topic = self.metadata().find(&TopicRef::by_name(name)).cloned().map_err(Error::Refused)?;
-        Ok(topic.overrides.describe(&self.settings))
+        let metadata = self.metadata();
+        Ok(metadata.find(&TopicRef::by_name(name))?.overrides.describe(metadata.settings()))
+    }
+
+    pub async fn alter_topic_configs(
+        &self,
+        changes: Vec<TopicChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Error>> {
+        let actions = changes.into_iter().map(|change| (change.topic.clone(), Action::AlterTopic(change)));
+        self.change(actions.collect(), validate_only, DEFAULT_TIMEOUT).await
+    }
+
+    /// Changes the throttles of one node or of all, or the cluster's defaults for topic configs.
+    pub async fn alter_settings(
+        &self,
+        changes: Vec<SettingsChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Error>> {
+        let actions = changes.into_iter().map(|change| (change.node, Action::AlterSettings(change)));
+        self.change(actions.collect(), validate_only, DEFAULT_TIMEOUT).await
     }
 
     /// A group's members get new values with their next heartbeat.
@@ -87,8 +107,7 @@ impl Broker {
         validate_only: bool,
     ) -> Vec<Result<(), Error>> {
         let actions = changes.into_iter().map(|change| (change.group.clone(), Action::AlterGroup(change)));
-        let outcomes = self.administer(actions.collect(), validate_only, DEFAULT_TIMEOUT).await;
-        outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
+        self.change(actions.collect(), validate_only, DEFAULT_TIMEOUT).await
     }
 
     pub async fn describe_group_configs(&self, group: &str) -> Result<Vec<Described>, Error> {
@@ -104,7 +123,13 @@ impl Broker {
 
     /// This node's settings.
     pub fn describe_settings(&self) -> Vec<Described> {
-        self.settings.describe(self.metadata().nodes().len().max(self.host.founders().len()))
+        let metadata = self.metadata();
+        metadata.settings_of(self.node_id()).describe(self.roster(&metadata).ids().count())
+    }
+
+    /// The settings that were set for all nodes while the cluster ran.
+    pub fn describe_cluster_settings(&self) -> Vec<Described> {
+        self.metadata().settings().describe_cluster_wide()
     }
 
     /// `__consumer_offsets`, which is created on first use.
@@ -115,6 +140,17 @@ impl Broker {
         let request = Request::new(Action::EnsureOffsetsTopic(()));
         self.submit(vec![request], Instant::now() + OFFSETS_TOPIC_PATIENCE).await.remove(0)?;
         self.topic(OFFSETS_TOPIC).ok_or(Error::TimedOut)
+    }
+
+    /// [`Self::administer`] for actions that have no more to say than that they were done.
+    async fn change<K: Hash + Eq>(
+        &self,
+        actions: Vec<(K, Action)>,
+        validate_only: bool,
+        timeout: Duration,
+    ) -> Vec<Result<(), Error>> {
+        let outcomes = self.administer(actions, validate_only, timeout).await;
+        outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
     }
 
     /// Carries out each action, except that a topic or group named twice is refused both times, as in Kafka.

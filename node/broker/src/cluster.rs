@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use loglane_lanes::Leadership;
 use loglane_records::{LaneId, LeaderEpoch, NodeId, Term, TopicId};
-use loglane_state::metadata::{Action, NewTopic, Node, RefusalKind, Request, TopicRef};
+use loglane_state::metadata::{Action, NewTopic, Node, Refusal, RefusalKind, Request, TopicRef};
 use loglane_state::{OFFSETS_TOPIC, Settings, Topic};
+use rustc_hash::FxHashSet;
 use tokio::time::Instant;
 
 use crate::{Broker, Error};
@@ -21,6 +22,20 @@ const AUTO_CREATE_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Advertised {
     pub host: String,
     pub port: u16,
+}
+
+/// Where clients of either protocol reach this node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listeners {
+    pub kafka: Advertised,
+    /// `HOST:PORT`.
+    pub grpc: Option<String>,
+}
+
+impl From<Advertised> for Listeners {
+    fn from(kafka: Advertised) -> Self {
+        Self { kafka, grpc: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +58,7 @@ pub struct Topics {
 /// What holds for every partition of one lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneView {
+    /// With the epoch of a partition that has never moved. [`Self::leader_of`] gives any partition's.
     pub leader: Option<(NodeId, LeaderEpoch)>,
     /// The preferred leader first.
     pub replicas: Vec<NodeId>,
@@ -61,6 +77,13 @@ pub struct Status {
     pub terms: Vec<(LaneId, Term)>,
     /// Every lane of the cluster, the control lane first.
     pub lanes: Vec<(LaneId, Option<Leadership>)>,
+}
+
+impl LaneView {
+    /// The leader and the leader epoch of one of the lane's partitions.
+    pub fn leader_of(&self, topic: &Topic, index: u32) -> Option<(NodeId, LeaderEpoch)> {
+        self.leader.map(|(leader, term)| (leader, topic.leader_epoch(index, Term(term.0 as u64))))
+    }
 }
 
 impl Topics {
@@ -98,8 +121,8 @@ impl Broker {
 
     /// A partition's leader right now, without waiting.
     pub fn leader_of(&self, topic: &Topic, partition: i32) -> Option<(NodeId, LeaderEpoch)> {
-        let (_, lane) = topic.partition(partition)?;
-        self.live_leadership(lane).map(|lane| (lane.leader, lane.term.into()))
+        let (id, lane) = topic.partition(partition)?;
+        self.live_leadership(lane).map(|lane| (lane.leader, topic.leader_epoch(id.index, lane.term)))
     }
 
     pub async fn describe_cluster(&self) -> Cluster {
@@ -111,27 +134,25 @@ impl Broker {
     /// `auto.create.topics.enable` allow it, and holds the answer through an election in their lanes.
     pub async fn describe_topics(&self, wanted: Option<&[TopicRef]>, auto_create: bool) -> Topics {
         self.caught_up().await;
-        let topics = match wanted {
-            Some(wanted) => self.find_topics(wanted, auto_create && self.settings.auto_create_topics).await,
-            None => self.metadata().topics().cloned().map(Ok).collect(),
+        let create = auto_create && self.settings.auto_create_topics;
+        let failures = match wanted.filter(|_| create) {
+            Some(wanted) => self.create_missing(wanted).await,
+            None => BTreeMap::new(),
         };
-        let (version, lanes) = {
-            let metadata = self.metadata();
-            let mut used = vec![false; metadata.lanes().len() + 1];
-            topics
-                .iter()
-                .flatten()
-                .flat_map(|topic| &topic.lanes)
-                .for_each(|lane| used[lane.0 as usize] = true);
-            let lanes = metadata.lanes().iter().filter(|lane| used[lane.id.0 as usize]);
-            (metadata.version(), lanes.map(|lane| (lane.id, lane.nodes().collect())).collect::<Vec<_>>())
-        };
-        let settled = || lanes.iter().all(|(lane, _)| self.has_settled(*lane, version));
-        self.until_or(Instant::now() + ELECTION_PATIENCE, settled).await;
-
-        let cluster = self.cluster();
-        let view = |(lane, replicas)| (lane, self.view(lane, replicas, &cluster));
-        Topics { lanes: lanes.into_iter().map(view).collect(), cluster, topics }
+        let deadline = Instant::now() + ELECTION_PATIENCE;
+        loop {
+            let Found { version, topics, lanes } = self.find_topics(wanted, &failures);
+            let settled = || lanes.iter().all(|(lane, _)| self.has_settled(*lane, version));
+            if !settled() && self.within(deadline, self.until(settled)).await.is_some() {
+                // Meanwhile a partition may have moved, and its old lane may be gone.
+                if self.metadata().version() != version && Instant::now() < deadline {
+                    continue;
+                }
+            }
+            let cluster = self.cluster();
+            let view = |(lane, replicas)| (lane, self.view(lane, replicas, &cluster));
+            return Topics { lanes: lanes.into_iter().map(view).collect(), cluster, topics };
+        }
     }
 
     pub fn status(&self) -> Status {
@@ -179,30 +200,49 @@ impl Broker {
         }
     }
 
-    async fn find_topics(&self, wanted: &[TopicRef], create: bool) -> Vec<Result<Arc<Topic>, Error>> {
-        let find = |topic| self.metadata().find(topic).cloned().map_err(Error::Refused);
-        let mut found: Vec<_> = wanted.iter().map(find).collect();
+    /// `failures` has the reason for each of `wanted` that could not be created.
+    fn find_topics(&self, wanted: Option<&[TopicRef]>, failures: &BTreeMap<usize, Error>) -> Found {
+        let metadata = self.metadata();
+        let find = |(at, topic)| {
+            let reason = |refusal: Refusal| failures.get(&at).cloned().unwrap_or(refusal.into());
+            metadata.find(topic).cloned().map_err(reason)
+        };
+        let topics: Vec<_> = match wanted {
+            Some(wanted) => wanted.iter().enumerate().map(find).collect(),
+            None => metadata.topics().cloned().map(Ok).collect(),
+        };
+        let mut used = FxHashSet::default();
+        for lane in topics.iter().flatten().flat_map(|topic| &topic.lanes) {
+            used.insert(*lane);
+        }
+        let lanes = metadata.lanes().iter().filter(|lane| used.contains(&lane.id));
+        let lanes = lanes.map(|lane| (lane.id, lane.nodes().collect())).collect();
+        Found { version: metadata.version(), topics, lanes }
+    }
+
+    /// Creates those of `wanted` that do not exist. Gives what to say of each if it still cannot be found.
+    async fn create_missing(&self, wanted: &[TopicRef]) -> BTreeMap<usize, Error> {
         let creation = |(at, topic): (usize, &TopicRef)| {
-            let action =
-                match topic.as_name().filter(|_| is_refusal(&found[at], RefusalKind::UnknownTopic))? {
-                    OFFSETS_TOPIC => Action::EnsureOffsetsTopic(()),
-                    name => Action::CreateTopic(NewTopic::named(name)),
-                };
+            let refusal = self.metadata().find(topic).err()?;
+            let action = match topic.as_name().filter(|_| refusal.kind() == RefusalKind::UnknownTopic)? {
+                OFFSETS_TOPIC => Action::EnsureOffsetsTopic(()),
+                name => Action::CreateTopic(NewTopic::named(name)),
+            };
             Some((at, Request::new(action)))
         };
-        let (missing, requests): (Vec<_>, Vec<_>) =
-            wanted.iter().enumerate().filter(|_| create).filter_map(creation).unzip();
+        let (missing, requests): (Vec<_>, Vec<_>) = wanted.iter().enumerate().filter_map(creation).unzip();
         let results = self.submit(requests, Instant::now() + AUTO_CREATE_PATIENCE).await;
-        for (at, result) in missing.into_iter().zip(results) {
-            found[at] = find(&wanted[at]).map_err(|_| {
-                let exists = is_refusal(&result, RefusalKind::TopicExists);
-                result.err().filter(|_| !exists).unwrap_or(Error::TimedOut)
-            });
-        }
-        found
+        let failure = |result: Result<_, Error>| match result {
+            Err(Error::Refused(refusal)) if refusal.kind() != RefusalKind::TopicExists => refusal.into(),
+            _ => Error::TimedOut,
+        };
+        missing.into_iter().zip(results.into_iter().map(failure)).collect()
     }
 }
 
-fn is_refusal<T>(result: &Result<T, Error>, kind: RefusalKind) -> bool {
-    matches!(result, Err(Error::Refused(refusal)) if refusal.kind() == kind)
+/// Topics and the replicas of their lanes, all of one metadata version.
+struct Found {
+    version: u64,
+    topics: Vec<Result<Arc<Topic>, Error>>,
+    lanes: Vec<(LaneId, Vec<NodeId>)>,
 }

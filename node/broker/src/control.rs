@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use loglane_lanes::{Fatal, Host, Lane, Replica, StartError};
 use loglane_records::LaneId;
-use loglane_state::metadata::{Member, Node};
+use loglane_state::metadata::{FORMAT, Member, Node, Roster};
 use loglane_state::{Metadata, Settings};
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Broker;
-use crate::cluster::Advertised;
+use crate::cluster::Listeners;
 use join::Stage;
 use machine::{ControlMachine, Published};
 use producer_ids::Stock;
@@ -36,7 +36,12 @@ pub(crate) struct Control {
 
 impl Control {
     /// Opens the control lane with the metadata of its last checkpoint.
-    pub async fn open(host: &Host, settings: &Settings, me: Advertised) -> Result<Self, StartError> {
+    pub async fn open(
+        host: &Host,
+        settings: &Settings,
+        me: impl Into<Listeners>,
+    ) -> Result<Self, StartError> {
+        let Listeners { kafka, grpc } = me.into();
         let published = Arc::new(Published::new(Metadata::new(Arc::new(settings.clone()))));
         let machine = ControlMachine::new(published.clone());
         Ok(Self {
@@ -44,9 +49,13 @@ impl Control {
             published,
             me: Node {
                 member: member(host.me()),
-                host: me.host,
-                port: me.port.into(),
+                host: kafka.host,
+                port: kafka.port.into(),
                 rack: settings.rack.clone(),
+                grpc,
+                software: env!("CARGO_PKG_VERSION").into(),
+                format: FORMAT,
+                topic_defaults: settings.topic_defaults().to_stored(),
             },
             stage: watch::Sender::new(Stage::Starting),
             reconciled: watch::Sender::new(()),
@@ -67,6 +76,19 @@ impl Broker {
     /// The applied metadata. Take no lane's lock while holding it.
     pub(crate) fn metadata(&self) -> RwLockReadGuard<'_, Metadata> {
         self.control.published.metadata.read()
+    }
+
+    /// The cluster's nodes, as this node sees them.
+    pub(crate) fn roster(&self, metadata: &Metadata) -> Roster {
+        let founders: Vec<_> = self.host.founders().into_iter().map(member).collect();
+        Roster::new(metadata, &founders, |node| self.host.is_alive(node))
+    }
+
+    /// The data lanes that have a leader.
+    fn led_lanes(&self) -> Vec<LaneId> {
+        let mut lanes: Vec<_> = self.metadata().lanes().iter().map(|lane| lane.id).collect();
+        lanes.retain(|lane| self.live_leadership(*lane).is_some());
+        lanes
     }
 
     /// Waits for a condition on metadata, leadership, liveness or the topics of lanes led here.
@@ -91,7 +113,7 @@ impl Broker {
     }
 
     /// Gives up on `work` at `deadline`, or when the node stops.
-    async fn within<T>(&self, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn within<T>(&self, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
         self.stop.run_until_cancelled(timeout_at(deadline, work)).await?.ok()
     }
 

@@ -4,13 +4,17 @@
 //! described, or is refused with the reason. None is silently ignored.
 
 mod definition;
+mod edit;
 mod group;
 mod settings;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod topic;
 
 pub use definition::{ConfigError, Described, Source, Synonym, ValueType, excerpt, nearest};
+pub use edit::{Edit, Operation};
 pub use group::{GroupConfig, GroupOverrides};
 pub use settings::{IoBackend, MigrationPolicy, Settings};
-pub use topic::{AsyncFlush, Overrides, Retention, TimestampType, TopicConfig};
+pub use shared::SharedSettings;
+pub use topic::{AsyncFlush, Compaction, Overrides, Retention, TimestampType, TopicConfig};

@@ -5,6 +5,6 @@ pub mod metadata;
 pub mod partition;
 mod topic;
 
-pub use config::{AsyncFlush, IoBackend, Settings, TopicConfig};
+pub use config::{AsyncFlush, Compaction, IoBackend, Settings, TopicConfig};
 pub use metadata::Metadata;
 pub use topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use loglane_records::{LaneId, PartitionId, TopicId, TopicSerial};
+use loglane_records::{LaneId, LeaderEpoch, PartitionId, Term, TopicId, TopicSerial};
 
 use crate::config::{Overrides, TopicConfig};
 
@@ -16,19 +16,30 @@ pub const MAX_PARTITIONS: usize = 200_000;
 const MAX_NAME_BYTES: usize = 249;
 
 /// A topic at one moment. A change makes a new value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub name: Arc<str>,
     pub id: TopicId,
     pub serial: TopicSerial,
     /// The lane of each partition.
     pub lanes: Vec<LaneId>,
+    pub(crate) marks: Vec<Mark>,
+    /// Replicas of each partition that the cluster places. `None` follows the number of nodes, up to three.
+    pub replication: Option<u16>,
     pub overrides: Overrides,
-    /// The overrides on top of this node's settings.
+    /// The overrides on top of the cluster's defaults.
     pub config: TopicConfig,
     pub internal: bool,
-    /// The metadata version that last changed the topic.
-    pub version: u64,
+    /// The metadata version that last added partitions.
+    pub(crate) version: u64,
+}
+
+/// What moves and assignments have left on a partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub epoch_base: i32,
+    /// Someone chose its replicas, so the cluster moves it only off a node that is leaving.
+    pub pinned: bool,
 }
 
 impl Topic {
@@ -36,6 +47,16 @@ impl Topic {
     pub fn partition(&self, index: i32) -> Option<(PartitionId, LaneId)> {
         let index = u32::try_from(index).ok()?;
         Some((PartitionId { topic: self.serial, index }, *self.lanes.get(index as usize)?))
+    }
+
+    /// What a partition's leader epoch exceeds its lane's term by: 0 until it has moved, and above 0 after.
+    pub fn epoch_base(&self, index: u32) -> i32 {
+        self.marks.get(index as usize).map_or(0, |mark| mark.epoch_base)
+    }
+
+    /// A partition's leader epoch while its lane is in `term`.
+    pub fn leader_epoch(&self, index: u32, term: Term) -> LeaderEpoch {
+        LeaderEpoch(LeaderEpoch::from(term).0.saturating_add(self.epoch_base(index)))
     }
 
     /// Why no topic can have this name.

@@ -5,11 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use loglane_records::LaneId;
-use loglane_state::metadata::{Action, Outcome, Refusal, Request};
+use loglane_state::Metadata;
+use loglane_state::metadata::{Action, Advance, Outcome, Refusal, Request};
 use prost::{Message, Oneof};
 use tokio::time::Instant;
 
-use super::member;
 use crate::calls::Desk;
 use crate::{Broker, Error};
 
@@ -18,6 +18,7 @@ const FORMAT: u32 = 1;
 /// What one call may ask for, so that deciding it does not hold up the leader's heartbeats.
 const REQUESTS_PER_CALL: usize = 128;
 const PARTITIONS_PER_CALL: usize = 100_000;
+const STEPS_PER_CALL: usize = 4096;
 /// A leader can refuse and yet stay leader, for instance while it renews its lease.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A change is committed before it settles, so a node that is slow to learn of it only delays the answer.
@@ -135,6 +136,15 @@ impl Broker {
         }
     }
 
+    /// Takes moves to their next stages, however long the cluster is without a leader, and returns once this
+    /// node's metadata shows it. A step that has been taken, or whose move is gone, is ignored.
+    pub async fn advance_moves(&self, advances: Vec<Advance>) {
+        for advances in advances.chunks(STEPS_PER_CALL) {
+            let version = self.insist(Action::Advance(advances.into())).await.version;
+            self.until(|| self.metadata().version() >= version).await;
+        }
+    }
+
     /// Asks until a leader has answered. The requests' ids make asking again harmless.
     async fn ask_leader(&self, requests: &[Request]) -> Decided {
         let call = Call::encoded(Ask::Decide(Decide { requests: requests.to_vec() }));
@@ -188,12 +198,14 @@ impl Broker {
 
     /// `None` if this node does not lead, or stopped leading before its answers were committed.
     async fn decide_as_leader(&self, requests: &[Request]) -> Option<Decided> {
-        let founders: Vec<_> = self.host.founders().into_iter().map(member).collect();
         self.control.lane.ready().await;
+        // Asking who leads takes a lane's lock, so it comes before this one.
+        let led = self.led_lanes();
+        let roster = |metadata: &Metadata| self.roster(metadata).with_leaders(led.iter().copied());
         let ((answers, version), ticket) = {
             let mut leader = self.control.lane.lead().ok()?;
             let (machine, draft) = leader.split();
-            (machine.decide(requests, &founders, |node| self.host.is_alive(node), draft), leader.ticket())
+            (machine.decide(requests, roster, draft), leader.ticket())
         };
         // A refusal waits too: "already exists" may rest on a draft that never commits.
         ticket.committed().await.ok()?;

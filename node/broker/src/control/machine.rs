@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use loglane_lanes::{Applied, BadRow, Machine};
-use loglane_records::NodeId;
 use loglane_state::Metadata;
-use loglane_state::metadata::{Member, Outcome, Refusal, Request, Roster};
+use loglane_state::metadata::{Outcome, Refusal, Request, Roster};
 use loglane_store::{Row, RowChange};
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -44,13 +43,12 @@ impl ControlMachine {
     pub fn decide(
         &mut self,
         requests: &[Request],
-        founders: &[Member],
-        is_alive: impl Fn(NodeId) -> bool,
+        roster: impl Fn(&Metadata) -> Roster,
         draft: &mut BytesMut,
     ) -> (Vec<Result<Outcome, Refusal>>, u64) {
         let working = self.working.get_or_insert_with(|| self.published.metadata.read().clone());
-        let roster = Roster::new(working, founders, is_alive);
-        let answers = requests.iter().map(|request| working.decide(request, &roster, draft)).collect();
+        let answers =
+            requests.iter().map(|request| working.decide(request, &roster(working), draft)).collect();
         (answers, working.version())
     }
 }

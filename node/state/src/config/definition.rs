@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// Kafka's limit, and the longest string that its older requests can carry.
+const MAX_LIST_BYTES: usize = i16::MAX as usize;
+
 /// Values that someone set, by name, each checked and in its one spelling.
 pub(super) type Values = BTreeMap<&'static str, String>;
 
@@ -30,7 +33,8 @@ pub(super) enum Kind {
     ListOf(&'static [&'static str]),
     /// One or more of the words, in an order that matters.
     RankingOf(&'static [&'static str]),
-    List,
+    /// `*`, or a list of `PARTITION:NODE`.
+    Replicas,
 }
 
 /// A value's type, as DescribeConfigs reports it.
@@ -45,13 +49,13 @@ pub enum ValueType {
     List,
 }
 
-/// Where a value comes from.
+/// Where a value comes from, by Kafka's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    Topic,
-    Group,
-    Broker,
-    Default,
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+    Group = 8,
 }
 
 /// A setting with its value in effect.
@@ -85,6 +89,12 @@ pub enum ConfigError {
     Inverted(&'static str, &'static str),
     #[error("{0} must be below {1}")]
     NotBelow(&'static str, &'static str),
+    #[error("{0} is not a list, so nothing can be appended to it or subtracted from it")]
+    NotAList(&'static str),
+    #[error("{0} is fixed while a node runs; give it with --set")]
+    Fixed(&'static str),
+    #[error("{0} can be set only for the whole cluster, so that all replicas of a topic agree")]
+    ClusterWide(&'static str),
 }
 
 impl Definition {
@@ -105,7 +115,7 @@ impl Definition {
     }
 
     /// The value in its one spelling.
-    fn check(&self, typed: &str) -> Result<String, ConfigError> {
+    pub fn check(&self, typed: &str) -> Result<String, ConfigError> {
         let name = self.name;
         let value = self.kind.read(typed.trim()).ok_or_else(|| ConfigError::Invalid {
             name,
@@ -148,15 +158,22 @@ pub(super) fn check_all<'a>(
     table: impl Iterator<Item = Definition> + Clone,
     pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> Result<Values, ConfigError> {
-    let check = |(name, value): (&str, &str)| {
-        let name = name.trim();
-        let row = table.clone().find(|row| row.name == name).ok_or_else(|| ConfigError::Unknown {
-            name: excerpt(name),
-            nearest: nearest(name, table.clone().map(|row| row.name)),
-        })?;
+    let check = |(name, value)| {
+        let row = look_up(table.clone(), name)?;
         Ok((row.name, row.check(value)?))
     };
     pairs.into_iter().map(check).collect()
+}
+
+pub(super) fn look_up(
+    table: impl Iterator<Item = Definition> + Clone,
+    name: &str,
+) -> Result<Definition, ConfigError> {
+    let name = name.trim();
+    table.clone().find(|row| row.name == name).ok_or_else(|| ConfigError::Unknown {
+        name: excerpt(name),
+        nearest: nearest(name, table.map(|row| row.name)),
+    })
 }
 
 impl Kind {
@@ -188,11 +205,18 @@ impl Kind {
                 let distinct = words.iter().filter(|word| chosen.contains(word)).count();
                 (distinct > 0 && distinct == chosen.len()).then(|| chosen.join(","))
             }
-            Self::List => Some(items.collect::<Vec<_>>().join(",")),
+            Self::Replicas => {
+                let is_pair = |item: &str| {
+                    let is_number = |half: &str| half.bytes().all(|c| c.is_ascii_digit()) && !half.is_empty();
+                    item.split_once(':').is_some_and(|(index, node)| is_number(index) && is_number(node))
+                };
+                let is_valid = text.len() <= MAX_LIST_BYTES && (text == "*" || items.clone().all(is_pair));
+                is_valid.then(|| items.collect::<Vec<_>>().join(","))
+            }
         }
     }
 
-    fn value_type(self) -> ValueType {
+    pub fn value_type(self) -> ValueType {
         match self {
             Self::Boolean => ValueType::Boolean,
             Self::Short(..) => ValueType::Short,
@@ -200,7 +224,7 @@ impl Kind {
             Self::Long(..) => ValueType::Long,
             Self::Ratio => ValueType::Double,
             Self::Text | Self::OneOf(_) => ValueType::String,
-            Self::ListOf(_) | Self::RankingOf(_) | Self::List => ValueType::List,
+            Self::ListOf(_) | Self::RankingOf(_) | Self::Replicas => ValueType::List,
         }
     }
 }
@@ -217,7 +241,7 @@ impl fmt::Display for Kind {
             Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
             Self::ListOf(words) => write!(f, "a list of {}", words.join(", ")),
             Self::RankingOf(words) => write!(f, "one or more of {}, each once", words.join(", ")),
-            Self::List => f.write_str("a list"),
+            Self::Replicas => write!(f, "* or a list of PARTITION:NODE of at most {MAX_LIST_BYTES} bytes"),
         }
     }
 }

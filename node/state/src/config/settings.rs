@@ -6,16 +6,18 @@ use loglane_assignors::Assignor;
 
 use super::definition::Kind::{Boolean, Int, Long, OneOf, RankingOf, Short, Text};
 use super::definition::{ConfigError, Definition, Described, Source, Synonym, Values, check_all};
-use super::{GroupConfig, GroupOverrides, topic};
+use super::{GroupConfig, GroupOverrides, Overrides, shared, topic};
 use crate::MAX_PARTITIONS;
 
 macro_rules! settings {
     ($(#[doc = $doc:literal] $field:ident: $type:ty = $name:literal, $kind:expr $(, $default:literal)?;)*) => {
-        /// The settings of one node. They are fixed while it runs.
+        /// The settings of one node. Its fields are fixed while it runs.
         #[derive(Clone, Debug)]
         pub struct Settings {
             $(#[doc = $doc] pub $field: $type,)*
             pub(super) given: Values,
+            /// What was set while the cluster ran: for this node, and for all nodes.
+            pub(super) live: [Values; 2],
         }
 
         const TABLE: &[Definition] = &[$(Definition {
@@ -25,7 +27,11 @@ macro_rules! settings {
 
         impl Settings {
             fn from_checked(given: Values) -> Self {
-                Self { $($field: Typed::read(given.get($name).map(String::as_str)$(.or(Some($default)))?),)* given }
+                Self {
+                    $($field: Typed::read(given.get($name).map(String::as_str)$(.or(Some($default)))?),)*
+                    given,
+                    live: Default::default(),
+                }
             }
         }
     };
@@ -34,6 +40,8 @@ macro_rules! settings {
 settings! {
     /// Whether asking for an unknown topic's metadata creates it.
     auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
+    /// Whether partitions spread onto a new node by themselves. Draining and growing replication go on without.
+    auto_partition_rebalance: bool = "auto.partition.rebalance.enable", Boolean, "true";
     /// This node's rack. A partition's replicas span as many racks as they can.
     rack: Option<String> = "broker.rack", Text;
     /// A client connection that is idle for this long is closed.
@@ -78,6 +86,20 @@ settings! {
     group_min_session_timeout: Duration = "group.min.session.timeout.ms", Int(0, i32::MAX), "6000";
     /// How disk writes and cold fetches are made. With auto, by io_uring where the kernel allows it.
     io_backend: IoBackend = "io.backend", OneOf(&["auto", "io_uring", "plain"]), "auto";
+    /// How long the cleaner rests when it finds nothing to compact.
+    cleaner_backoff: Duration = "log.cleaner.backoff.ms", Long(1, i64::MAX), "15000";
+    /// The memory in which compaction remembers keys. With more keys than fit, it makes several passes.
+    cleaner_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", Long(1, 1 << 40), "33554432";
+    /// How fast the cleaner rewrites records.
+    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long(1, i64::MAX), "134217728";
+    /// How long deleted records may stay in a file that they share with live ones.
+    erase_delay: Duration = "log.erase.delay.ms", Long(1, i64::MAX), "600000";
+    /// How often leaders look for records that retention deletes.
+    retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1, i64::MAX), "300000";
+    /// How fast this node reads its stored records to find damage.
+    scrub_bytes_per_second: u64 = "log.scrub.bytes.per.second", Long(1, i64::MAX), "8388608";
+    /// The time from the start of one such pass to the start of the next.
+    scrub_interval: Duration = "log.scrub.interval.ms", Long(1, i64::MAX), "86400000";
     /// The most incremental fetch sessions that this node keeps.
     fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", Int(0, i32::MAX), "1000";
     /// The memory that this node's caches and queues are sized to stay within.
@@ -92,8 +114,17 @@ settings! {
     offsets_topic_partitions: i32 = "offsets.topic.num.partitions", Int(1, 10_000), "50";
     /// Replicas of __consumer_offsets. Unless set, 3 or the number of nodes if that is less.
     offsets_topic_replication_factor: Option<i16> = "offsets.topic.replication.factor", Short(1, i16::MAX);
+    /// How long a partition remembers an idempotent producer that has stopped writing to it.
+    producer_id_expiration: Duration = "producer.id.expiration.ms", Int(1, i32::MAX), "86400000";
+    /// How often leaders look for such producers.
+    producer_id_expiration_check_interval: Duration = "producer.id.expiration.check.interval.ms",
+        Int(1, i32::MAX), "600000";
     /// How many bytes of log a replica may fall behind before it has to catch up by transfer.
     raft_log_retention_bytes: u64 = "raft.log.retention.bytes", Long(0, i64::MAX), "1073741824";
+    /// How long a replica may fall behind before it has to catch up by transfer.
+    raft_log_retention: Duration = "raft.log.retention.ms", Long(1, i64::MAX), "300000";
+    /// How fast this node copies records for moves and catch-up, unless a throttled rate is set.
+    transfer_bytes_per_second: u64 = "replica.transfer.bytes.per.second", Long(1, i64::MAX), "104857600";
     /// The largest request. A larger one closes its connection.
     socket_request_max_bytes: usize = "socket.request.max.bytes", Int(1, i32::MAX), "104857600";
 }
@@ -128,6 +159,7 @@ impl Settings {
             "group.consumer.heartbeat.interval.ms",
             &settings,
         )?;
+        Overrides::default().check(&settings)?;
         Ok(settings)
     }
 
@@ -144,9 +176,7 @@ impl Settings {
                 value: Self::replication_factor_for(nodes).to_string(),
                 source: Source::Default,
             });
-            row.describe(
-                Synonym::find(&self.given, row.name, Source::Broker).into_iter().chain(follows_nodes),
-            )
+            row.describe(self.set_levels(row.name).into_iter().chain(follows_nodes))
         };
         let mut all: Vec<_> = table().map(describe).collect();
         all.sort_unstable_by_key(|setting| setting.name);
@@ -156,7 +186,19 @@ impl Settings {
     /// The levels that give one of the node's own settings a value, the winner first.
     pub(super) fn levels(&self, name: &'static str) -> Vec<Synonym> {
         let row = TABLE.iter().find(|row| row.name == name).expect("a name from the table");
-        row.describe(Synonym::find(&self.given, name, Source::Broker)).synonyms
+        row.describe(self.set_levels(name)).synonyms
+    }
+
+    /// The same without the default, for any broker setting.
+    pub(super) fn set_levels(&self, name: &'static str) -> Vec<Synonym> {
+        let [node, cluster] = &self.live;
+        let levels = [(node, Source::Broker), (cluster, Source::Broker), (&self.given, Source::Broker)];
+        let in_unit = |(row, millis): &(Definition, i64)| {
+            let count: i64 = self.given.get(row.name).filter(|_| name == "log.retention.ms")?.parse().ok()?;
+            Some(Synonym { name, value: (count * millis).max(-1).to_string(), source: Source::Broker })
+        };
+        let set = levels.into_iter().filter_map(|(values, source)| Synonym::find(values, name, source));
+        set.chain(topic::RETENTION_UNITS.iter().find_map(in_unit)).collect()
     }
 
     pub fn offsets_retention(&self) -> Duration {
@@ -199,11 +241,9 @@ impl Default for Settings {
     }
 }
 
-/// The node's own settings, and those that give topic configs their defaults.
-fn table() -> impl Iterator<Item = Definition> + Clone {
-    let topic_defaults =
-        topic::TABLE.iter().filter_map(|row| Some(Definition { name: row.synonym?, ..*row }));
-    TABLE.iter().copied().chain(topic_defaults).chain(topic::RETENTION_UNITS)
+/// Every broker setting.
+pub(super) fn table() -> impl Iterator<Item = Definition> + Clone {
+    TABLE.iter().copied().chain(shared::topic_defaults()).chain(shared::THROTTLES)
 }
 
 /// A field's type, made from a value that its row has checked.

@@ -63,22 +63,21 @@ fn an_unknown_name_gets_the_nearest() {
 #[test]
 fn refusals_say_why() {
     insta::assert_snapshot!([
-        refusal("retention.ms", "86400000"),
-        refusal("cleanup.policy", "delete,compact"),
-        refusal("compression.type", "ZSTD"),
+        refusal("cleanup.policy", "delete,shred"),
+        refusal("remote.storage.enable", "TRUE"),
+        refusal("leader.replication.throttled.replicas", "0:1,2"),
         refusal("max.message.bytes", "33554433"),
         refusal("min.cleanable.dirty.ratio", "NaN"),
         refusal("segment.ms\n!", "1"),
     ].join("\n"), @r#"
-    retention.ms cannot be "86400000": Loglane does not delete old records yet, so retention must be -1 (keep all)
-    cleanup.policy cannot be "compact,delete": Loglane does not compact topics yet
-    compression.type cannot be "zstd": Loglane does not recompress batches; set the codec on the producer
+    cleanup.policy must be a list of compact, delete, not "delete,shred"
+    remote.storage.enable cannot be "true": Loglane has no tiered storage
+    leader.replication.throttled.replicas must be * or a list of PARTITION:NODE of at most 32767 bytes, not "0:1,2"
     max.message.bytes must be a whole number from 0 to 33554432, not "33554433"
     min.cleanable.dirty.ratio must be a number from 0 to 1, not "NaN"
     unknown setting "segment.ms\n!"; did you mean segment.ms?
     "#);
     assert!(refusal(&"é".repeat(30_000), "1").len() < 1000);
-    assert!(Settings::parse([("log.retention.hours", "168")]).is_err());
     assert!(Settings::parse([("group.max.session.timeout.ms", "10")]).is_err());
 }
 

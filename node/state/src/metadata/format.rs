@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use loglane_records::NodeId;
-use prost::{Message, Oneof};
+use loglane_records::{NodeId, PartitionId};
+use prost::{Enumeration, Message, Oneof};
 use uuid::Uuid;
 
-use super::Outcome;
+use super::{Outcome, Stage};
 use crate::Topic;
 
-/// Goes up when older code would misread a command or a row.
-pub(super) const FORMAT: u32 = 1;
+/// The newest format that this build reads. It goes up when older code would misread a command or a row of any
+/// lane. A cluster writes the newest that all its nodes read: see [`super::Metadata::format`].
+pub const FORMAT: u32 = 1;
 
 /// A command or a row that this build cannot read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,8 +32,8 @@ impl From<prost::DecodeError> for BadFormat {
 
 pub(super) fn check(format: u32) -> Result<(), BadFormat> {
     match format {
-        FORMAT => Ok(()),
-        other => Err(BadFormat(format!("it has format {other}, and this build reads format {FORMAT}"))),
+        1..=FORMAT => Ok(()),
+        other => Err(BadFormat(format!("it has format {other}, and this build reads up to format {FORMAT}"))),
     }
 }
 
@@ -55,7 +56,7 @@ impl Member {
     }
 }
 
-/// A node, and where Kafka clients reach it.
+/// A node as it registered itself. `host` and `port` are where Kafka clients reach it.
 #[derive(Clone, PartialEq, Eq, Message)]
 pub struct Node {
     #[prost(message, required, tag = "1")]
@@ -66,6 +67,18 @@ pub struct Node {
     pub port: i32,
     #[prost(string, optional, tag = "4")]
     pub rack: Option<String>,
+    /// `HOST:PORT` for gRPC clients.
+    #[prost(string, optional, tag = "5")]
+    pub grpc: Option<String>,
+    /// Its version of Loglane.
+    #[prost(string, tag = "6")]
+    pub software: String,
+    /// The newest format that it reads.
+    #[prost(uint32, tag = "7")]
+    pub format: u32,
+    /// The defaults for topic configs that it was started with.
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub topic_defaults: BTreeMap<String, String>,
 }
 
 impl Node {
@@ -85,13 +98,20 @@ pub(super) struct Command {
     pub new_lanes: Vec<LaneRecord>,
     #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8")]
     pub change: Option<Change>,
+    #[prost(message, repeated, tag = "9")]
+    pub shifts: Vec<Shift>,
+    /// Lanes that are empty after the shifts.
+    #[prost(uint32, repeated, tag = "10")]
+    pub retired: Vec<u32>,
+    #[prost(message, optional, tag = "11")]
+    pub cluster: Option<ClusterRecord>,
 }
 
 #[derive(Oneof)]
 pub(super) enum Change {
     #[prost(message, tag = "4")]
     Node(Node),
-    /// Makes or replaces the topic with that serial.
+    /// Makes or changes the topic with that serial.
     #[prost(message, tag = "5")]
     Topic(TopicRecord),
     #[prost(uint32, tag = "6")]
@@ -101,6 +121,89 @@ pub(super) enum Change {
     /// Replaces all of a group's configs.
     #[prost(message, tag = "8")]
     Group(GroupRecord),
+}
+
+/// A change to where one partition is, or is going.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Shift {
+    #[prost(uint64, tag = "1")]
+    pub partition: u64,
+    #[prost(enumeration = "ShiftKind", tag = "2")]
+    pub kind: i32,
+    /// For a beginning.
+    #[prost(uint32, tag = "3")]
+    pub to: u32,
+    /// For an adoption.
+    #[prost(int32, tag = "4")]
+    pub epoch_base: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub(super) enum ShiftKind {
+    /// The cluster begins a move.
+    Begin = 0,
+    /// A user does.
+    Reassign = 1,
+    Seal = 2,
+    Adopt = 3,
+    /// The move is over, or cancelled.
+    End = 4,
+    Pin = 5,
+}
+
+impl Shift {
+    pub fn new(partition: PartitionId, kind: ShiftKind) -> Self {
+        Self { partition: partition.to_bits(), kind: kind.into(), ..Self::default() }
+    }
+}
+
+#[derive(Message)]
+pub(super) struct MoveRecord {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint32, tag = "2")]
+    pub from: u32,
+    #[prost(uint32, tag = "3")]
+    pub to: u32,
+    #[prost(enumeration = "Stage", tag = "4")]
+    pub stage: i32,
+    #[prost(bool, tag = "5")]
+    pub manual: bool,
+}
+
+/// What holds for the cluster as a whole. A command replaces all of it.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct ClusterRecord {
+    /// 0 until every founder has registered.
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    /// The nodes that are to vote in the control lane. Empty means the founders.
+    #[prost(int32, repeated, tag = "2")]
+    pub voters: Vec<i32>,
+    /// The nodes that are being drained, each with the replicas that it had at the start.
+    #[prost(btree_map = "int32, uint64", tag = "3")]
+    pub leaving: BTreeMap<i32, u64>,
+    /// The nodes that were decommissioned. Their ids are never used again.
+    #[prost(int32, repeated, tag = "4")]
+    pub departed: Vec<i32>,
+    /// Whether partitions may be where the cluster does not want them.
+    #[prost(bool, tag = "5")]
+    pub unsettled: bool,
+    /// The last defaults for topic configs that all nodes were started with.
+    #[prost(btree_map = "string, string", tag = "6")]
+    pub topic_defaults: BTreeMap<String, String>,
+    /// Broker settings that were set for all nodes while the cluster ran.
+    #[prost(message, required, tag = "7")]
+    pub for_all: SettingsRecord,
+    /// The same for single nodes.
+    #[prost(btree_map = "int32, message", tag = "8")]
+    pub for_node: BTreeMap<i32, SettingsRecord>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct SettingsRecord {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub values: BTreeMap<String, String>,
 }
 
 /// What a request was answered.
@@ -122,6 +225,8 @@ pub(super) struct HeadRecord {
     pub next_serial: u32,
     #[prost(int64, tag = "4")]
     pub next_producer_id: i64,
+    #[prost(uint32, tag = "5")]
+    pub next_lane: u32,
 }
 
 #[derive(Message)]
@@ -150,23 +255,45 @@ pub(super) struct TopicRecord {
     pub name: String,
     #[prost(bytes = "vec", tag = "3")]
     pub id: Vec<u8>,
+    /// The lanes of the partitions that a command adds. A row has none: they are in [`PartitionsRecord`]s.
     #[prost(uint32, repeated, tag = "4")]
     pub lanes: Vec<u32>,
     #[prost(btree_map = "string, string", tag = "5")]
     pub configs: BTreeMap<String, String>,
     #[prost(uint64, tag = "6")]
     pub version: u64,
+    #[prost(uint32, optional, tag = "7")]
+    pub replication: Option<u32>,
+    /// Whether the added partitions are pinned.
+    #[prost(bool, tag = "8")]
+    pub pinned: bool,
+    /// Whether the partitions that exist stop being so.
+    #[prost(bool, tag = "9")]
+    pub unpin: bool,
 }
 
+/// A run of a topic's partitions, so that a move rewrites one short row however wide the topic is.
+#[derive(Message)]
+pub(super) struct PartitionsRecord {
+    #[prost(uint32, repeated, tag = "1")]
+    pub lanes: Vec<u32>,
+    #[prost(int32, repeated, tag = "2")]
+    pub epoch_bases: Vec<i32>,
+    #[prost(bool, repeated, tag = "3")]
+    pub pinned: Vec<bool>,
+}
+
+/// The topic without its partitions.
 impl From<&Topic> for TopicRecord {
     fn from(topic: &Topic) -> Self {
         Self {
             serial: topic.serial.0,
             name: topic.name.to_string(),
             id: topic.id.0.as_bytes().to_vec(),
-            lanes: topic.lanes.iter().map(|lane| lane.0).collect(),
-            configs: topic.overrides.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            configs: topic.overrides.to_stored(),
             version: topic.version,
+            replication: topic.replication.map(u32::from),
+            ..Self::default()
         }
     }
 }

@@ -1,51 +1,114 @@
 //! Which nodes hold a new partition, and so which lane carries it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use loglane_records::{LaneId, NodeId};
 
-use super::RefusalKind::{InvalidReplicaAssignment, InvalidReplicationFactor, OverLimit};
+use super::RefusalKind::{InvalidReplicaAssignment, InvalidReplicationFactor, OverLimit, UnknownNode};
 use super::format::LaneRecord;
-use super::{Assignment, Member, Metadata, Refusal};
+use super::{Assignment, DataLane, Member, Metadata, Refusal};
+use crate::Settings;
 
-/// The most data lanes in a cluster. Only manual assignments come near it.
+/// The most data lanes that manual assignments can bring a cluster to. What the cluster places itself may pass
+/// it: that takes only one lane for each node and replication factor.
 pub const MAX_LANES: usize = 256;
 
-/// The nodes that can be given replicas, as the control leader sees them now.
+/// The cluster's nodes, as the control leader sees them now.
 #[derive(Debug)]
-pub struct Roster(BTreeMap<NodeId, Candidate>);
+pub struct Roster {
+    nodes: BTreeMap<NodeId, Candidate>,
+    led: BTreeSet<LaneId>,
+}
 
 #[derive(Debug)]
-struct Candidate {
-    member: Member,
-    rack: Option<String>,
-    alive: bool,
+pub(super) struct Candidate {
+    pub member: Member,
+    pub rack: Option<String>,
+    pub alive: bool,
+    pub leaving: bool,
 }
 
 impl Roster {
     /// A founder counts even if it died before it could register.
     pub fn new(metadata: &Metadata, founders: &[Member], is_alive: impl Fn(NodeId) -> bool) -> Self {
-        let founders = founders.iter().map(|founder| (*founder, None));
+        let founders = founders.iter().filter(|founder| !metadata.has_departed(founder.id()));
         let registered = metadata.nodes().map(|node| (node.member, node.rack.clone()));
         let candidate = |(member, rack): (Member, _)| {
-            (member.id(), Candidate { member, rack, alive: is_alive(member.id()) })
+            let (alive, leaving) = (is_alive(member.id()), metadata.is_leaving(member.id()));
+            (member.id(), Candidate { member, rack, alive, leaving })
         };
-        Self(founders.chain(registered).map(candidate).collect())
+        let nodes = founders.map(|founder| (*founder, None)).chain(registered).map(candidate).collect();
+        Self { nodes, led: BTreeSet::new() }
+    }
+
+    /// Names the lanes that have a leader. One that was recovered by force has, though most members are dead.
+    pub fn with_leaders(self, led: impl IntoIterator<Item = LaneId>) -> Self {
+        Self { led: led.into_iter().collect(), ..self }
+    }
+
+    /// Every node, by id.
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.keys().copied()
+    }
+
+    pub(super) fn node(&self, id: NodeId) -> Option<&Candidate> {
+        self.nodes.get(&id)
+    }
+
+    /// The same for a node that a user names.
+    pub(super) fn known(&self, id: NodeId) -> Result<&Candidate, Refusal> {
+        self.node(id).ok_or_else(|| UnknownNode.because(format!("the cluster has no node {id}")))
+    }
+
+    /// The nodes that can be given replicas, by id.
+    pub(super) fn staying(&self) -> impl Iterator<Item = &Candidate> {
+        self.nodes.values().filter(|node| !node.leaving)
     }
 
     pub(super) fn size(&self) -> usize {
-        self.0.len()
+        self.staying().count()
+    }
+
+    pub(super) fn default_factor(&self) -> usize {
+        Settings::replication_factor_for(self.size()) as usize
+    }
+
+    pub(super) fn all_alive(&self, members: &[Member]) -> bool {
+        members.iter().all(|member| self.node(member.id()).is_some_and(|node| node.alive))
+    }
+
+    /// Whether the lane has a leader, or the majority to elect one.
+    pub(super) fn works(&self, lane: &DataLane) -> bool {
+        let counts = |member: &&Member| {
+            let node = self.node(member.id());
+            node.is_some_and(|node| node.alive && (lane.members.len() > 2 || node.member == **member))
+        };
+        self.led.contains(&lane.id) || lane.members.iter().filter(counts).count() > lane.members.len() / 2
+    }
+
+    /// The replica lists that the cluster wants for a replication factor: one led by each node, dead or alive.
+    pub(super) fn wanted(&self, factor: usize) -> Vec<Vec<Member>> {
+        let ring = racks_in_turn(self.staying().collect());
+        if factor > ring.len() { Vec::new() } else { rotations(ring, factor).collect() }
+    }
+
+    /// Checks a factor that a user asks for.
+    pub(super) fn check_factor(&self, factor: i32) -> Result<usize, Refusal> {
+        let why = match usize::try_from(factor) {
+            Ok(factor) if (1..=self.size()).contains(&factor) => return Ok(factor),
+            Ok(1..) => {
+                format!("replication factor {factor} is more than the cluster's {} node(s)", self.size())
+            }
+            _ => format!("the replication factor must be at least 1, not {factor}"),
+        };
+        Err(InvalidReplicationFactor.because(why))
     }
 
     /// The nodes to spread over, racks in turn. Dead nodes only fill up what the live ones cannot, and
     /// only as a minority, since a lane needs its majority to start.
     fn ring(&self, factor: usize) -> Result<Vec<&Candidate>, Refusal> {
-        let (mut pool, dead): (Vec<_>, Vec<_>) = self.0.values().partition(|node| node.alive);
-        if factor > self.size() {
-            let message =
-                format!("replication factor {factor} is more than the cluster's {} node(s)", self.size());
-            return Err(InvalidReplicationFactor.because(message));
-        }
+        self.check_factor(factor as i32)?;
+        let (mut pool, dead): (Vec<_>, Vec<_>) = self.staying().partition(|node| node.alive);
         if pool.len() <= factor / 2 {
             let (needed, alive) = (factor / 2 + 1, pool.len());
             let message =
@@ -53,14 +116,7 @@ impl Roster {
             return Err(InvalidReplicationFactor.because(message));
         }
         pool.extend(dead.into_iter().take(factor.saturating_sub(pool.len())));
-        // By id, so that a node's death does not change the replica lists, and with them the lanes.
-        pool.sort_by_key(|node| node.member.node);
-        let mut turns = HashMap::new();
-        let mut ring: Vec<_> = (pool.into_iter())
-            .map(|node| (*turns.entry(&node.rack).and_modify(|turn| *turn += 1).or_insert(0), node))
-            .collect();
-        ring.sort_by_key(|(turn, node)| (*turn, &node.rack));
-        Ok(ring.into_iter().map(|(_, node)| node).collect())
+        Ok(racks_in_turn(pool))
     }
 }
 
@@ -70,19 +126,17 @@ pub(super) struct Placement<'a> {
     roster: &'a Roster,
     picked: HashMap<Vec<Member>, u32>,
     new_lanes: Vec<LaneRecord>,
+    /// Whether dead nodes were left out of a spread.
+    pub uneven: bool,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(metadata: &'a Metadata, roster: &'a Roster) -> Self {
-        Self { metadata, roster, picked: HashMap::new(), new_lanes: Vec::new() }
+        Self { metadata, roster, picked: HashMap::new(), new_lanes: Vec::new(), uneven: false }
     }
 
     /// A lane for each of `count` partitions. Leaders go round the nodes, beginning `start` places in.
-    pub fn spread(&mut self, count: usize, factor: i32, start: usize) -> Result<Vec<u32>, Refusal> {
-        let factor = usize::try_from(factor).ok().filter(|factor| *factor > 0).ok_or_else(|| {
-            InvalidReplicationFactor
-                .because(format!("the replication factor must be at least 1, not {factor}"))
-        })?;
+    pub fn spread(&mut self, count: usize, factor: usize, start: usize) -> Result<Vec<u32>, Refusal> {
         self.go_round(self.roster.ring(factor)?, count, factor, start)
     }
 
@@ -102,12 +156,9 @@ impl<'a> Placement<'a> {
         start: usize,
     ) -> Result<Vec<u32>, Refusal> {
         let nodes = ring.len();
+        self.uneven |= nodes < self.roster.size();
         ring.rotate_left(start % nodes);
-        let mut round = Vec::new();
-        for _ in 0..count.min(nodes) {
-            round.push(self.lane_for(across_racks(&ring, factor))?);
-            ring.rotate_left(1);
-        }
+        let round: Vec<_> = rotations(ring, factor).take(count).map(|list| self.lane_for(list)).collect();
         Ok(round.into_iter().cycle().take(count).collect())
     }
 
@@ -119,7 +170,12 @@ impl<'a> Placement<'a> {
     ) -> Result<Vec<u32>, Refusal> {
         let lane = |assignment: &Assignment| {
             let members = self.members(&assignment.replicas, factor);
-            self.lane_for(members.map_err(|why| InvalidReplicaAssignment.because(why))?)
+            let lane = self.lane_for(members.map_err(|why| InvalidReplicaAssignment.because(why))?);
+            if !self.new_lanes.is_empty() && self.metadata.lanes().len() + self.new_lanes.len() > MAX_LANES {
+                let message = format!("a cluster has at most {MAX_LANES} different replica lists");
+                return Err(OverLimit.because(message));
+            }
+            Ok(lane)
         };
         assignments.into_iter().map(lane).collect()
     }
@@ -141,8 +197,10 @@ impl<'a> Placement<'a> {
         }
         let (mut members, mut alive) = (Vec::new(), 0);
         for &id in replicas {
-            let node =
-                self.roster.0.get(&NodeId(id)).ok_or_else(|| format!("the cluster has no node {id}"))?;
+            let node = self.roster.known(NodeId(id)).map_err(|refusal| refusal.message)?;
+            if node.leaving {
+                return Err(format!("node {id} is being decommissioned"));
+            }
             if members.contains(&node.member) {
                 return Err(format!("a partition is assigned node {id} more than once"));
             }
@@ -155,33 +213,35 @@ impl<'a> Placement<'a> {
         Ok(members)
     }
 
-    fn lane_for(&mut self, members: Vec<Member>) -> Result<u32, Refusal> {
-        if let Some(lane) = self.picked.get(&members) {
-            return Ok(*lane);
-        }
-        // Three or more replicas take back a node that lost its data. One or two lost their majority with it.
-        let fits = |theirs: &[Member]| match members.len() {
-            1 | 2 => theirs == members,
-            _ => theirs.iter().map(Member::id).eq(members.iter().map(Member::id)),
-        };
-        let lane = match self.metadata.lanes().iter().find(|lane| fits(&lane.members)) {
-            Some(lane) => lane.id.0,
-            None => self.add_lane(members.clone())?,
-        };
-        self.picked.insert(members, lane);
-        Ok(lane)
+    pub fn lane_for(&mut self, members: Vec<Member>) -> u32 {
+        *self.picked.entry(members).or_insert_with_key(|members| {
+            let known = self.metadata.lanes().iter().find(|lane| lane.fits(members));
+            known.map(|lane| lane.id.0).unwrap_or_else(|| {
+                self.new_lanes.push(LaneRecord { members: members.clone(), ..LaneRecord::default() });
+                self.metadata.next_lane.0 + self.new_lanes.len() as u32 - 1
+            })
+        })
     }
+}
 
-    fn add_lane(&mut self, members: Vec<Member>) -> Result<u32, Refusal> {
-        let id = self.metadata.lanes().len() + self.new_lanes.len() + 1;
-        if id > MAX_LANES {
-            return Err(
-                OverLimit.because(format!("a cluster has at most {MAX_LANES} different replica lists"))
-            );
-        }
-        self.new_lanes.push(LaneRecord { members, ..LaneRecord::default() });
-        Ok(id as u32)
-    }
+fn racks_in_turn(mut pool: Vec<&Candidate>) -> Vec<&Candidate> {
+    // By id, so that a node's death does not change the replica lists, and with them the lanes.
+    pool.sort_by_key(|node| node.member.node);
+    let mut turns = HashMap::new();
+    let mut ring: Vec<_> = (pool.into_iter())
+        .map(|node| (*turns.entry(&node.rack).and_modify(|turn| *turn += 1).or_insert(0), node))
+        .collect();
+    ring.sort_by_key(|(turn, node)| (*turn, &node.rack));
+    ring.into_iter().map(|(_, node)| node).collect()
+}
+
+/// A replica list led by each node of the ring.
+fn rotations(mut ring: Vec<&Candidate>, factor: usize) -> impl Iterator<Item = Vec<Member>> {
+    (0..ring.len()).map(move |_| {
+        let list = across_racks(&ring, factor);
+        ring.rotate_left(1);
+        list
+    })
 }
 
 /// `factor` nodes, led by the first, each the next in the ring of those whose rack has the fewest so far.

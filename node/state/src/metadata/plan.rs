@@ -3,26 +3,46 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use loglane_records::TopicId;
+use loglane_records::{LaneId, NodeId, TopicId, TopicSerial};
 use uuid::Uuid;
 
 use super::RefusalKind::*;
-use super::format::{self, Change, LaneRecord, TopicRecord};
+use super::format::{self, Change, ClusterRecord, LaneRecord, Shift, TopicRecord};
 use super::placement::{Placement, Roster};
-use super::{Action, Metadata, NewPartitions, NewTopic, Outcome, Refusal, Request, TopicRef, metric_name};
-use crate::config::{Overrides, Settings, TopicConfig, excerpt};
+use super::topics::metric_name;
+use super::{Action, Metadata, NewPartitions, NewTopic, Outcome, Refusal, Request, TopicRef};
+use crate::config::{Overrides, excerpt};
 use crate::topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};
 
 /// Names that Kafka gives a meaning. A user's topic must not take one.
 const RESERVED: [&str; 4] =
     [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", "__cluster_metadata"];
 
+/// The configs of `__consumer_offsets` that neither a default nor a user can change, since other values could
+/// lose, loosen or block commits.
+pub(super) const OFFSETS_CONFIGS: [(&str, &str); 4] = [
+    ("cleanup.policy", "compact"),
+    ("compression.type", "producer"),
+    ("flush.messages", "1"),
+    ("min.insync.replicas", "1"),
+];
+
+/// The parts of a command, and what the request is answered.
 #[derive(Default)]
 pub(super) struct Plan {
-    /// `None` if things are already as asked.
-    pub change: Option<Change>,
     pub new_lanes: Vec<LaneRecord>,
+    pub change: Option<Change>,
+    pub shifts: Vec<Shift>,
+    pub retired: Vec<u32>,
+    pub cluster: Option<ClusterRecord>,
     pub outcome: Outcome,
+}
+
+impl Plan {
+    /// Whether things are already as asked.
+    pub fn changes_nothing(&self) -> bool {
+        self.change.is_none() && self.shifts.is_empty() && self.retired.is_empty() && self.cluster.is_none()
+    }
 }
 
 impl NewTopic {
@@ -39,14 +59,19 @@ impl NewTopic {
 impl Metadata {
     pub(super) fn plan(&self, id: Uuid, request: &Request, roster: &Roster) -> Result<Plan, Refusal> {
         match request.action.as_ref().ok_or_else(|| InvalidRequest.because("an unknown kind of request"))? {
-            Action::Register(node) => {
-                let is_news = self.node(node.id()) != Some(node);
-                Ok(Plan { change: is_news.then(|| Change::Node(node.clone())), ..Plan::default() })
-            }
+            Action::Register(node) => self.plan_registration(node, roster),
             Action::CreateTopic(new) => self.plan_topic(id, new, roster),
             Action::CreatePartitions(new) => self.plan_partitions(new, roster),
             Action::DeleteTopic(topic) => self.plan_deletion(topic),
             Action::AlterGroup(change) => self.plan_group_change(change),
+            Action::AlterTopic(change) => self.plan_topic_change(change),
+            Action::AlterSettings(change) => self.plan_settings_change(change, roster),
+            Action::Reassign(reassignment) => self.plan_reassignment(reassignment, roster),
+            Action::SetReplication(replication) => self.plan_replication(replication, roster),
+            Action::Advance(advances) => Ok(self.plan_advances(advances)),
+            Action::Decommission(node) => self.plan_decommission(NodeId(*node), roster),
+            Action::CancelDecommission(node) => self.plan_stay(NodeId(*node), roster),
+            Action::Tend(tend) => Ok(self.plan_tending(tend, roster)),
             Action::EnsureOffsetsTopic(()) => self.plan_offsets_topic(id, roster),
             Action::ReserveProducerIds(count) => Ok(Plan {
                 change: Some(Change::NextProducerId(self.next_producer_id + i64::from(*count))),
@@ -59,15 +84,17 @@ impl Metadata {
     fn plan_topic(&self, id: Uuid, new: &NewTopic, roster: &Roster) -> Result<Plan, Refusal> {
         self.check_new_name(&new.name)?;
         let overrides = new.overrides()?;
+        overrides.check(&self.settings).map_err(|error| InvalidConfig.because(error))?;
         let mut placement = Placement::new(self, roster);
-        let lanes = if new.assignments.is_empty() {
+        let (lanes, replication) = if new.assignments.is_empty() {
             let count = new.partitions.unwrap_or(self.settings.num_partitions);
             let count = usize::try_from(count).ok().filter(|count| *count > 0).ok_or_else(|| {
                 InvalidPartitions.because(format!("the number of partitions must be at least 1, not {count}"))
             })?;
             self.check_room(count)?;
-            let default = factor_or_default(self.settings.default_replication_factor, roster);
-            placement.spread(count, new.replication_factor.unwrap_or(default), self.partitions)?
+            let asked = new.replication_factor.or(self.settings.default_replication_factor.map(i32::from));
+            let factor = asked.map(|factor| roster.check_factor(factor)).transpose()?;
+            (placement.spread(count, factor.unwrap_or(roster.default_factor()), self.partitions)?, factor)
         } else {
             if new.partitions.is_some() || new.replication_factor.is_some() {
                 return Err(InvalidRequest.because(
@@ -82,38 +109,39 @@ impl Metadata {
                     InvalidReplicaAssignment.because("partitions must count up from 0, each given once")
                 );
             }
-            placement.assign(sorted[0].replicas.len(), sorted)?
+            let factor = sorted[0].replicas.len();
+            (placement.assign(factor, sorted)?, Some(factor))
         };
         let record = TopicRecord {
             serial: self.next_serial.0,
             name: new.name.clone(),
             id: id.as_bytes().to_vec(),
             lanes,
-            configs: overrides.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            version: 0,
+            configs: overrides.to_stored(),
+            replication: replication.map(|factor| factor as u32),
+            pinned: !new.assignments.is_empty(),
+            ..TopicRecord::default()
         };
-        let plan = self.put(record, placement.finish());
-        check_min_in_sync(&TopicConfig::new(&overrides, &self.settings), plan.outcome.replication_factor)?;
-        Ok(plan)
+        Ok(self.put(record, placement))
     }
 
     fn plan_offsets_topic(&self, id: Uuid, roster: &Roster) -> Result<Plan, Refusal> {
         if let Some(topic) = self.topic_by_serial(OFFSETS_SERIAL) {
             return Ok(Plan { outcome: self.outcome(&TopicRecord::from(&**topic), &[]), ..Plan::default() });
         }
-        let factor = factor_or_default(self.settings.offsets_topic_replication_factor, roster);
-        let mut placement = Placement::new(self, roster);
-        // The broker's defaults for users' topics must not loosen or block commits.
-        let configs = [("cleanup.policy", "compact"), ("flush.messages", "1"), ("min.insync.replicas", "1")];
+        let asked = self.settings.offsets_topic_replication_factor;
+        let factor = asked.map(|factor| roster.check_factor(factor.into())).transpose()?;
+        let (mut placement, count) = (Placement::new(self, roster), self.settings.offsets_topic_partitions);
         let record = TopicRecord {
             serial: OFFSETS_SERIAL.0,
             name: OFFSETS_TOPIC.into(),
             id: id.as_bytes().to_vec(),
-            lanes: placement.spread(self.settings.offsets_topic_partitions as usize, factor, 0)?,
-            configs: configs.map(|(name, value)| (name.into(), value.into())).into(),
-            version: 0,
+            lanes: placement.spread(count as usize, factor.unwrap_or(roster.default_factor()), 0)?,
+            configs: OFFSETS_CONFIGS.map(|(name, value)| (name.into(), value.into())).into(),
+            replication: factor.map(|factor| factor as u32),
+            ..TopicRecord::default()
         };
-        Ok(self.put(record, placement.finish()))
+        Ok(self.put(record, placement))
     }
 
     fn plan_partitions(&self, new: &NewPartitions, roster: &Roster) -> Result<Plan, Refusal> {
@@ -126,18 +154,21 @@ impl Metadata {
             return Err(InvalidPartitions.because(message));
         }
         self.check_room(added)?;
-        let factor = self.lanes[topic.lanes[0].0 as usize - 1].members.len();
+        // As in Kafka, partition 0 sets the factor. Where a reassignment changed it, the cluster must not undo that.
+        let usual = self.wanted_factor(topic, topic.lanes[0], roster);
+        let factor =
+            if topic.marks[0].pinned { self.known_lane(topic.lanes[0]).members.len() } else { usual };
         let mut placement = Placement::new(self, roster);
-        let mut record = TopicRecord::from(topic);
-        record.lanes.extend(match new.assignments.len() {
+        let lanes = match new.assignments.len() {
             0 => placement.extend(added, factor, topic.lanes[has - 1])?,
             given if given == added => placement.assign(factor, &new.assignments)?,
             given => {
                 let message = format!("{added} partition(s) are to be added, but {given} are assigned");
                 return Err(InvalidReplicaAssignment.because(message));
             }
-        });
-        Ok(self.put(record, placement.finish()))
+        };
+        let pinned = !new.assignments.is_empty() || factor != usual;
+        Ok(self.put(TopicRecord { lanes, pinned, ..TopicRecord::from(topic) }, placement))
     }
 
     fn plan_deletion(&self, topic: &TopicRef) -> Result<Plan, Refusal> {
@@ -149,20 +180,29 @@ impl Metadata {
         Ok(Plan { change: Some(Change::DeleteTopic(record.serial)), outcome, ..Plan::default() })
     }
 
-    fn put(&self, record: TopicRecord, new_lanes: Vec<LaneRecord>) -> Plan {
-        Plan { outcome: self.outcome(&record, &new_lanes), change: Some(Change::Topic(record)), new_lanes }
+    fn put(&self, record: TopicRecord, placement: Placement<'_>) -> Plan {
+        let cluster = self.amend_cluster(|cluster| cluster.unsettled |= placement.uneven && !record.pinned);
+        let new_lanes = placement.finish();
+        let outcome = self.outcome(&record, &new_lanes);
+        Plan { outcome, change: Some(Change::Topic(record)), new_lanes, cluster, ..Plan::default() }
     }
 
-    fn outcome(&self, topic: &TopicRecord, new_lanes: &[LaneRecord]) -> Outcome {
-        let mut members =
-            self.lanes.iter().map(|lane| &lane.members).chain(new_lanes.iter().map(|lane| &lane.members));
+    /// Describes the topic as it is once it has the record's partitions too.
+    fn outcome(&self, record: &TopicRecord, new_lanes: &[LaneRecord]) -> Outcome {
+        let old = self.topic_by_serial(TopicSerial(record.serial)).map_or(&[][..], |topic| &topic.lanes);
+        let all = || old.iter().copied().chain(record.lanes.iter().copied().map(LaneId));
+        let first = all().next().expect("a topic has a partition");
+        let members = match self.lane(first) {
+            Some(lane) => &lane.members,
+            None => &new_lanes[(first.0 - self.next_lane.0) as usize].members,
+        };
         let mut lanes = BTreeSet::new();
-        lanes.extend(&topic.lanes);
+        lanes.extend(all().map(|lane| lane.0));
         Outcome {
-            topic: topic.name.clone(),
-            id: topic.id.clone(),
-            partitions: topic.lanes.len() as i32,
-            replication_factor: members.nth(topic.lanes[0] as usize - 1).map_or(0, Vec::len) as i32,
+            topic: record.name.clone(),
+            id: record.id.clone(),
+            partitions: (old.len() + record.lanes.len()) as i32,
+            replication_factor: members.len() as i32,
             lanes: lanes.into_iter().collect(),
             ..Outcome::default()
         }
@@ -209,12 +249,16 @@ impl Metadata {
         self.topic(name).ok_or_else(|| UnknownTopic.because(format!("no topic is named {name}")))
     }
 
-    fn users_topic(&self, topic: &TopicRef) -> Result<&Topic, Refusal> {
-        // Here Kafka calls a name that no topic can have unknown, not invalid.
-        let topic = self.find(topic).map_err(|refusal| match refusal.kind() {
+    /// The same for a change. There Kafka calls a name that no topic can have unknown, not invalid.
+    pub(super) fn existing(&self, topic: &TopicRef) -> Result<&Arc<Topic>, Refusal> {
+        self.find(topic).map_err(|refusal| match refusal.kind() {
             InvalidTopic => UnknownTopic.because(refusal),
             _ => refusal,
-        })?;
+        })
+    }
+
+    fn users_topic(&self, topic: &TopicRef) -> Result<&Topic, Refusal> {
+        let topic = self.existing(topic)?;
         if topic.internal {
             return Err(InvalidRequest.because(format!("topic {} belongs to the cluster itself", topic.name)));
         }
@@ -225,20 +269,4 @@ impl Metadata {
 fn check_name(name: &str) -> Result<(), Refusal> {
     Topic::check_name(name)
         .map_err(|why| InvalidTopic.because(format!("{} cannot name a topic: {why}", excerpt(name))))
-}
-
-/// Above the factor it is honoured as in Kafka, by refusing every `acks=all` write.
-fn check_min_in_sync(config: &TopicConfig, factor: i32) -> Result<(), Refusal> {
-    let (wanted, majority) = (config.min_insync_replicas, factor as usize / 2 + 1);
-    if wanted <= majority || wanted > factor as usize {
-        return Ok(());
-    }
-    Err(InvalidConfig.because(format!(
-        "min.insync.replicas cannot be {wanted}: Loglane acknowledges a write once a majority, {majority} of \
-         {factor} replicas, has synced it"
-    )))
-}
-
-fn factor_or_default(setting: Option<i16>, roster: &Roster) -> i32 {
-    setting.unwrap_or(Settings::replication_factor_for(roster.size())).into()
 }

@@ -6,7 +6,9 @@ use loglane_records::TopicId;
 use prost::{Enumeration, Message, Oneof};
 use uuid::Uuid;
 
-use super::Node;
+use super::format::Shift;
+use super::{Advance, Node};
+use crate::config::Edit;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
@@ -15,7 +17,7 @@ pub struct Request {
     pub id: Vec<u8>,
     #[prost(bool, tag = "2")]
     pub validate_only: bool,
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     pub action: Option<Action>,
 }
 
@@ -37,6 +39,23 @@ pub enum Action {
     ReserveProducerIds(u32),
     #[prost(message, tag = "9")]
     AlterGroup(GroupChange),
+    #[prost(message, tag = "10")]
+    AlterTopic(TopicChange),
+    #[prost(message, tag = "11")]
+    AlterSettings(SettingsChange),
+    #[prost(message, tag = "12")]
+    Reassign(Reassignment),
+    #[prost(message, tag = "13")]
+    SetReplication(Replication),
+    #[prost(message, tag = "14")]
+    Advance(Advances),
+    /// Drains this node and then forgets it.
+    #[prost(int32, tag = "15")]
+    Decommission(i32),
+    #[prost(int32, tag = "16")]
+    CancelDecommission(i32),
+    #[prost(message, tag = "17")]
+    Tend(Tend),
 }
 
 impl Request {
@@ -113,6 +132,82 @@ pub struct GroupChange {
     /// Whether the configs that are not named go back to their defaults.
     #[prost(bool, tag = "3")]
     pub replace: bool,
+}
+
+/// A change to the configs of a topic.
+#[derive(Clone, PartialEq, Message)]
+pub struct TopicChange {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    #[prost(message, repeated, tag = "2")]
+    pub edits: Vec<Edit>,
+    /// Whether the configs that are not named go back to their defaults.
+    #[prost(bool, tag = "3")]
+    pub replace: bool,
+}
+
+/// A change to the broker settings that can be set while the cluster runs.
+#[derive(Clone, PartialEq, Message)]
+pub struct SettingsChange {
+    /// `None` for all nodes.
+    #[prost(int32, optional, tag = "1")]
+    pub node: Option<i32>,
+    #[prost(message, repeated, tag = "2")]
+    pub edits: Vec<Edit>,
+    /// Whether the settings that are not named go back to their defaults.
+    #[prost(bool, tag = "3")]
+    pub replace: bool,
+}
+
+/// New replicas for a partition.
+#[derive(Clone, PartialEq, Message)]
+pub struct Reassignment {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    #[prost(int32, tag = "2")]
+    pub partition: i32,
+    /// Node ids, the preferred leader first.
+    #[prost(int32, repeated, tag = "3")]
+    pub replicas: Vec<i32>,
+    /// Cancels the partition's move instead.
+    #[prost(bool, tag = "4")]
+    pub cancel: bool,
+}
+
+/// A new replication factor for a topic. The cluster places all its partitions from then on.
+#[derive(Clone, PartialEq, Message)]
+pub struct Replication {
+    #[prost(string, tag = "1")]
+    pub topic: String,
+    #[prost(int32, tag = "2")]
+    pub factor: i32,
+}
+
+/// Steps of moves, each with its move's id.
+#[derive(Clone, PartialEq, Message)]
+pub struct Advances {
+    #[prost(message, repeated, tag = "1")]
+    pub(super) shifts: Vec<Shift>,
+    #[prost(uint64, repeated, tag = "2")]
+    pub(super) ids: Vec<u64>,
+}
+
+impl From<&[Advance]> for Advances {
+    fn from(advances: &[Advance]) -> Self {
+        let (shifts, ids) = advances.iter().map(|advance| (advance.shift(), advance.id)).unzip();
+        Self { shifts, ids }
+    }
+}
+
+/// Takes the next steps towards the cluster that is wanted: moves, voters, fewer lanes, forgotten nodes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Tend {
+    /// The nodes that have a vote in the control lane now.
+    #[prost(int32, repeated, tag = "1")]
+    pub voters: Vec<i32>,
+    /// Whether no node has joined, left, died or come back for a while.
+    #[prost(bool, tag = "2")]
+    pub calm: bool,
 }
 
 /// A topic by name or by id.

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::RefusalKind::*;
 use super::*;
-use crate::{MAX_PARTITIONS, OFFSETS_TOPIC};
+use crate::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC};
 
 /// A leader's working copy, and a replica that applies what it drafts.
 struct Cluster {
@@ -60,7 +60,13 @@ fn restored(like: &Metadata, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Metadata {
 }
 
 fn node(node: i32, incarnation: u32) -> Node {
-    Node { member: Member { node, incarnation }, host: "host".into(), port: 9092, rack: None }
+    Node {
+        member: Member { node, incarnation },
+        host: "host".into(),
+        port: 9092,
+        format: FORMAT,
+        ..Node::default()
+    }
 }
 
 fn create(name: &str, partitions: i32, factor: i32) -> Action {
@@ -202,9 +208,8 @@ fn refused_requests_change_nothing() {
         (assigned("t", &[&[1, 1]]), InvalidReplicaAssignment),
         (assigned("t", &[&[9]]), InvalidReplicaAssignment),
         (assigned("t", &[&[3], &[1, 2]]), InvalidReplicaAssignment),
-        (configured("t", "retention.ms", Some("1000")), InvalidConfig),
+        (configured("t", "retention.ms", Some("-2")), InvalidConfig),
         (configured("t", "segment.ms", None), InvalidConfig),
-        (configured("t", "min.insync.replicas", Some("3")), InvalidConfig),
         (grow("t", 3, &[]), UnknownTopic),
         (grow("a.b", 2, &[]), InvalidPartitions),
         (grow("a.b", -1, &[]), InvalidPartitions),
@@ -288,8 +293,8 @@ fn one_more_topic_costs_the_same_however_many_exist() {
         let outcome = cluster.ask(create(&format!("t{n}"), 1, 3)).unwrap();
         let changes = cluster.replica.lane_changes(LaneId(outcome.lanes[0]), outcome.version - 1);
         assert_eq!(changes.unwrap().len(), 1);
-        // The head, the lane, the topic, its receipt and the receipt that it pushes out.
-        assert!(cluster.replica.changed_rows().len() <= 5);
+        // The head, the lane, the topic, its partitions, its receipt and the receipt that it pushes out.
+        assert!(cluster.replica.changed_rows().len() <= 6);
     }
     assert_eq!(cluster.replica.receipts.len(), RECEIPTS);
     cluster.elect();
