@@ -14,7 +14,7 @@ mod data;
 mod error;
 pub mod fetch;
 pub mod insight;
-pub mod moves;
+mod moves;
 pub mod offsets;
 pub mod produce;
 
@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::cluster::Advertised;
+use self::cluster::Listeners;
 use self::control::Control;
 use self::data::DataMachine;
 pub use self::error::Error;
@@ -52,7 +52,11 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub async fn start(host: Host, settings: Settings, me: Advertised) -> Result<Arc<Self>, StartError> {
+    pub async fn start(
+        host: Host,
+        settings: Settings,
+        me: impl Into<Listeners>,
+    ) -> Result<Arc<Self>, StartError> {
         let broker = Arc::new(Self {
             control: Control::open(&host, &settings, me).await?,
             host,

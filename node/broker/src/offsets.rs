@@ -167,7 +167,7 @@ fn admit<'a, Q>(
 ) -> Result<(&'a Replica, PartitionId, LeaderEpoch), Error> {
     let (id, lane) = query.topic.partition(query.partition).ok_or(Error::UnknownPartition)?;
     let replica = replicas.get(lane)?;
-    match replica.admit(query.current_epoch, from)? {
+    match replica.admit((&query.topic, id.index), query.current_epoch, from)? {
         (Role::Leader, _) if from == ReadFrom::Leader => Err(unconfirmed),
         (_, epoch) => Ok((replica, id, epoch)),
     }

@@ -191,7 +191,7 @@ struct Survey<'a> {
 impl Survey<'_> {
     /// Adds to `reads` if the partition has records at its cursor.
     fn look(&mut self, number: usize, slot: &mut Slot, reads: &mut Vec<Read>) -> Result<Served, Fault> {
-        let topic = self.topic(&slot.topic).map_err(Fault::Unknown)?;
+        let topic = resolve(self.broker, &mut self.last_topic, &slot.topic).map_err(Fault::Unknown)?;
         let (id, lane) = topic.partition(slot.partition).ok_or(Fault::Unknown(Error::UnknownPartition))?;
         if slot.watched != Some((lane, id)) {
             // The name may have passed to a new topic.
@@ -201,7 +201,7 @@ impl Survey<'_> {
         let replica = self.replicas.get(lane)?;
         replica.leadership.ok_or(Fault::Election)?;
         let cursor = slot.cursor;
-        let (role, epoch) = replica.admit(cursor.current_epoch, self.from)?;
+        let (role, epoch) = replica.admit((topic, id.index), cursor.current_epoch, self.from)?;
 
         let mut machine = replica.lane.lock();
         let partition = machine.partitions.get(id).ok_or(Error::NotLeader)?;
@@ -228,15 +228,18 @@ impl Survey<'_> {
         }
         Ok(Served { bounds, records: Vec::new(), diverged })
     }
+}
 
-    fn topic(&mut self, key: &TopicKey) -> Result<&Topic, Error> {
-        let known = self.last_topic.take().filter(|(last, _)| last == key);
-        let found = match known {
-            Some(known) => known,
-            None => (key.clone(), key.resolve(self.broker)?),
-        };
-        Ok(&self.last_topic.insert(found).1)
-    }
+fn resolve<'a>(
+    broker: &Broker,
+    last: &'a mut Option<(TopicKey, Arc<Topic>)>,
+    key: &TopicKey,
+) -> Result<&'a Topic, Error> {
+    let found = match last.take().filter(|(last, _)| last == key) {
+        Some(known) => known,
+        None => (key.clone(), key.resolve(broker)?),
+    };
+    Ok(&last.insert(found).1)
 }
 
 /// Checks that the cursor lies in the log. If the reader's copy parts from the log, says where.

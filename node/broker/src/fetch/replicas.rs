@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use futures_util::future::join_all;
 use loglane_lanes::Lane;
-use loglane_records::{LaneId, LeaderEpoch};
+use loglane_records::{LaneId, LeaderEpoch, Term};
+use loglane_state::Topic;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::data::DataMachine;
@@ -27,7 +28,7 @@ pub(crate) struct Replicas<'a> {
 pub(crate) struct Replica {
     pub lane: Lane<DataMachine>,
     /// `None` during an election, and while this node is cut off.
-    pub leadership: Option<(Role, LeaderEpoch)>,
+    pub leadership: Option<(Role, Term)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +67,7 @@ impl Replica {
         let lane = broker.lane(id)?;
         let leadership = broker.host.leadership(id).map(|known| {
             let role = if known.leader == broker.host.me().node { Role::Leader } else { Role::Follower };
-            (role, known.term.into())
+            (role, known.term)
         });
         Some(Self { lane, leadership })
     }
@@ -77,12 +78,18 @@ impl Replica {
         // Under asynchronous flush a producer is told an offset before it commits, and may come asking for it.
         let (term, drafted) = lane.lead().ok().map(|mut leader| (leader.term(), leader.ticket()))?;
         drafted.committed().await.ok()?;
-        Some(Self { lane, leadership: Some((Role::ConfirmedLeader, term.into())) })
+        Some(Self { lane, leadership: Some((Role::ConfirmedLeader, term)) })
     }
 
-    /// Checks that this replica may answer a reader who believes in `epoch`, if in any.
-    pub fn admit(&self, epoch: Option<LeaderEpoch>, from: ReadFrom) -> Result<(Role, LeaderEpoch), Error> {
-        let (role, current) = self.leadership.ok_or(Error::NotLeader)?;
+    /// Checks that this replica may answer a reader who believes in `epoch` for a partition, if in any.
+    pub fn admit(
+        &self,
+        (topic, index): (&Topic, u32),
+        epoch: Option<LeaderEpoch>,
+        from: ReadFrom,
+    ) -> Result<(Role, LeaderEpoch), Error> {
+        let (role, term) = self.leadership.ok_or(Error::NotLeader)?;
+        let current = topic.leader_epoch(index, term);
         match epoch.map_or(Ordering::Equal, |epoch| epoch.cmp(&current)) {
             Ordering::Less => Err(Error::FencedLeaderEpoch),
             Ordering::Greater => Err(Error::UnknownLeaderEpoch),

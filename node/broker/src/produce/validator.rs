@@ -1,4 +1,5 @@
-//! Validation of a request's batches, kept off the thread that serves requests when it takes long.
+//! Validation of a request's batches, and their recompression for a topic that names a codec. Work that takes
+//! long is kept off the thread that serves requests.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -34,18 +35,28 @@ impl Validator {
             let verdict = match validate_within(records, &limits, &mut allowance) {
                 Some(verdict) => verdict,
                 None => {
-                    // A turn for each batch, so that a request full of bombs queues behind everyone else.
-                    let turn = self.slow.clone().acquire_owned().await;
-                    let records = records.clone();
-                    let check = move || {
-                        let _turn = turn;
-                        validate(records, &limits)
-                    };
-                    tokio::task::spawn_blocking(check).await.expect("validation does not panic")
+                    let (records, limits) = (records.clone(), limits.clone());
+                    self.slowly(move || validate(records, &limits)).await
                 }
+            };
+            let verdict = match (verdict, topic.config.compression) {
+                (Ok(valid), Some(codec)) if codec != valid.batch().compression() => {
+                    self.slowly(move || valid.recompress(codec, limits.max_batch_bytes)).await
+                }
+                (verdict, _) => verdict,
             };
             batches.push(verdict.map_err(Error::from));
         }
         batches
+    }
+
+    /// Takes a turn for each batch, so that a request full of bombs queues behind everyone else.
+    async fn slowly<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.slow.clone().acquire_owned().await;
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await.expect("work on a batch does not panic")
     }
 }
