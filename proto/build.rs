@@ -25,12 +25,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         .flat_map(|file| &file.message_type)
         .map(|message| message.name())
         .filter(|name| !name.ends_with("Request") && !["Place", "Resource"].contains(name));
-    let mut builder = tonic_prost_build::configure().bytes(".").btree_map(".").field_attribute(
-        ".loglane.v1.Error.reason",
-        r#"#[serde(serialize_with = "crate::error::serialize_reason")]"#,
-    );
+    let mut builder =
+        tonic_prost_build::configure().build_server(false).bytes(".").btree_map(".").field_attribute(
+            ".loglane.v1.Error.reason",
+            r#"#[serde(serialize_with = "crate::error::serialize_reason")]"#,
+        );
     for name in answers.chain(SHARED) {
         builder = builder.message_attribute(format!(".loglane.v1.{name}"), "#[derive(serde::Serialize)]");
     }
-    Ok(builder.compile_fds(descriptors)?)
+    builder.compile_fds(descriptors.clone())?;
+
+    // Servers have a codec of their own, and one pass can name only one.
+    fs::create_dir_all(out.join("servers"))?;
+    let servers = tonic_prost_build::configure().build_client(false).codec_path("crate::codec::ServerCodec");
+    Ok(servers
+        .extern_path(".loglane.v1", "crate::v1")
+        .out_dir(out.join("servers"))
+        .compile_fds(descriptors)?)
 }

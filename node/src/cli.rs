@@ -41,9 +41,13 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_KAFKA_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
     pub kafka_advertise: Option<Address>,
 
-    /// Accepted, but nothing listens there: this version has no gRPC API
-    #[arg(long, env = "LOGLANE_GRPC_LISTEN", value_name = "HOST:PORT")]
-    pub grpc_listen: Option<Address>,
+    /// The listener for gRPC clients, this program's other commands among them
+    #[arg(long, env = "LOGLANE_GRPC_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]
+    pub grpc_listen: Address,
+
+    /// What gRPC clients should dial to reach this very node, where that differs
+    #[arg(long, env = "LOGLANE_GRPC_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
+    pub grpc_advertise: Option<Address>,
 
     /// The listener for other nodes
     #[arg(long, env = "LOGLANE_PEER_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9094")]
@@ -89,7 +93,7 @@ pub struct Dev {
     #[arg(long, env = "LOGLANE_DATA_DIR", value_name = "DIR", default_value = "./loglane-dev")]
     pub data_dir: PathBuf,
 
-    /// The first node's Kafka port; its peer and HTTP ports are 2 and 3 higher, and each next node's 100 higher
+    /// The first node's Kafka port; its gRPC, peer and HTTP ports follow it, and each next node's are 100 higher
     #[arg(long, env = "LOGLANE_BASE_PORT", value_name = "PORT", default_value = "9092",
         value_parser = value_parser!(u16).range(1..=64_000))]
     pub base_port: u16,

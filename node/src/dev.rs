@@ -18,8 +18,9 @@ use crate::process::{self, complain, say};
 /// How long a node may take to stop before it is killed.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
-/// A node's ports, counted from its Kafka port. 1 is kept for gRPC.
+/// A node's ports, counted from its Kafka port.
 const KAFKA: u16 = 0;
+const GRPC: u16 = 1;
 const PEER: u16 = 2;
 const HTTP: u16 = 3;
 
@@ -89,6 +90,7 @@ fn start(options: &Dev, id: u16) -> std::io::Result<Child> {
     command
         .args(["serve", "--node-id", &id.to_string(), "--peers", &peers.join(",")])
         .args(["--kafka-listen", &address(options, id, KAFKA)])
+        .args(["--grpc-listen", &address(options, id, GRPC)])
         .args(["--peer-listen", &address(options, id, PEER)])
         .args(["--http-listen", &address(options, id, HTTP)])
         .args(["--log", options.common.log.as_deref().unwrap_or("warn")])
@@ -141,15 +143,13 @@ async fn end(child: &mut Child) -> std::io::Result<ExitStatus> {
 }
 
 fn announce(options: &Dev, pids: &BTreeMap<u16, u32>) {
-    say(format_args!("{:<6}{:<9}{:<18}HTTP", "NODE", "PID", "KAFKA"));
+    say(format_args!("{:<6}{:<9}{:<18}{:<18}HTTP", "NODE", "PID", "KAFKA", "GRPC"));
     for (&id, pid) in pids {
-        say(format_args!(
-            "{id:<6}{pid:<9}{:<18}http://{}",
-            address(options, id, KAFKA),
-            address(options, id, HTTP)
-        ));
+        let [kafka, grpc, http] = [KAFKA, GRPC, HTTP].map(|port| address(options, id, port));
+        say(format_args!("{id:<6}{pid:<9}{kafka:<18}{grpc:<18}http://{http}"));
     }
     let servers: Vec<_> = pids.keys().map(|&id| address(options, id, KAFKA)).collect();
     say(format_args!("\nbootstrap.servers={}", servers.join(",")));
+    say(format_args!("LOGLANE_SERVER={}", address(options, 1, GRPC)));
     say(format_args!("The cluster is ready, with its data in {:?}. Ctrl-C ends it.", options.data_dir));
 }

@@ -16,6 +16,7 @@ const BACKLOG: u32 = 4096;
 
 pub struct Listeners {
     pub kafka: Listener,
+    pub grpc: Listener,
     pub peer: Listener,
     pub http: Listener,
 }
@@ -30,9 +31,10 @@ impl Listeners {
     /// Binds none unless all are allowed.
     pub async fn bind(options: &Serve) -> Result<Self, Error> {
         let kafka = Permit::check("--kafka-listen", &options.kafka_listen, options.insecure).await?;
+        let grpc = Permit::check("--grpc-listen", &options.grpc_listen, options.insecure).await?;
         let peer = Permit::check("--peer-listen", &options.peer_listen, options.insecure).await?;
         let http = Permit::check("--http-listen", &options.http_listen, options.insecure).await?;
-        Ok(Self { kafka: kafka.bind()?, peer: peer.bind()?, http: http.bind()? })
+        Ok(Self { kafka: kafka.bind()?, grpc: grpc.bind()?, peer: peer.bind()?, http: http.bind()? })
     }
 
     /// What Kafka clients are told to dial.
@@ -50,6 +52,18 @@ impl Listeners {
                 .map_err(Error::cannot("tell this host's name; give --kafka-advertise"))?,
         };
         Ok(Address { host: host.trim().into(), port: listening.port })
+    }
+
+    /// What gRPC clients are told to dial. A wildcard goes by the host that Kafka clients are told.
+    pub fn grpc_address(&self, options: &Serve) -> Result<Address, Error> {
+        let listening = &self.grpc.address;
+        Ok(match &options.grpc_advertise {
+            Some(advertised) => advertised.clone(),
+            None if listening.is_wildcard() => {
+                Address { port: listening.port, ..self.kafka_address(options)? }
+            }
+            None => listening.clone(),
+        })
     }
 
     /// Every founder's peer address, this node's among them.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use loglane_broker::Broker;
-use loglane_broker::cluster::Advertised;
+use loglane_broker::cluster::{self, Advertised};
 use loglane_io::{Backend, RealDisk, Sender};
 use loglane_lanes::{Fatal, Host, HostConfig, StartError, Tcp};
 use loglane_state::{IoBackend, Settings};
+use loglane_turns::Commons;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -44,10 +45,8 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
     let backend = backend(settings.io_backend)?;
     let listeners = Listeners::bind(&options).await?;
     let (advertised, peers) = (listeners.kafka_address(&options)?, listeners.peers(&options)?);
-    let Listeners { kafka, peer, http } = listeners;
-    if let Some(address) = &options.grpc_listen {
-        info!("nothing listens on --grpc-listen {address}: this version has no gRPC API");
-    }
+    let grpc_address = listeners.grpc_address(&options)?;
+    let Listeners { kafka, grpc, peer, http } = listeners;
 
     let page = Arc::new(http::Page::new(backend, signal.clone()));
     let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http.socket, page.clone())));
@@ -65,8 +64,9 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         raft_log_retention_bytes: settings.raft_log_retention_bytes,
     };
     let host = Host::start(config, signal.clone()).await?;
-    let node = Node { host: &host, page: &page, kafka: advertised, http: http.address, signal };
-    let ended = node.run(settings, kafka.socket, Sender::new(backend)).await;
+    let node =
+        Node { host: &host, page: &page, kafka: advertised, grpc: grpc_address, http: http.address, signal };
+    let ended = node.run(settings, kafka.socket, grpc.socket, Sender::new(backend)).await;
     host.close().await;
     ended
 }
@@ -76,39 +76,50 @@ struct Node<'a> {
     host: &'a Host,
     page: &'a http::Page,
     kafka: Address,
+    grpc: Address,
     http: Address,
     signal: CancellationToken,
 }
 
 impl Node<'_> {
-    async fn run(self, settings: Settings, listener: TcpListener, sender: Sender) -> Result<(), Error> {
+    async fn run(
+        self,
+        settings: Settings,
+        kafka: TcpListener,
+        grpc: TcpListener,
+        sender: Sender,
+    ) -> Result<(), Error> {
         let me = Advertised { host: self.kafka.host.clone(), port: self.kafka.port };
+        let me = cluster::Listeners { kafka: me, grpc: Some(self.grpc.to_string()) };
         let broker = Broker::start(self.host.clone(), settings, me).await?;
         self.page.show(broker.clone());
-        let stop_kafka = CancellationToken::new();
-        let mut kafka =
-            tokio::spawn(loglane_kafka::serve(listener, broker.clone(), sender, stop_kafka.clone()));
+        let (commons, stop) = (Arc::new(Commons::start(broker.settings())), CancellationToken::new());
+        let kafka = loglane_kafka::serve(kafka, broker.clone(), commons.clone(), sender, stop.clone());
+        let grpc = loglane_grpc::serve(grpc, broker.clone(), commons, self.signal.clone(), stop.clone());
+        let mut listeners = tokio::spawn(async { tokio::join!(kafka, grpc) });
 
         let until_signal = async {
             if self.signal.run_until_cancelled(broker.ready()).await.is_some() {
-                let (id, kafka, http) = (broker.node_id(), &self.kafka, &self.http);
-                process::say(format_args!("node {id} is ready: Kafka on {kafka}, HTTP on {http}"));
+                let (id, Self { kafka, grpc, http, .. }) = (broker.node_id(), &self);
+                process::say(format_args!(
+                    "node {id} is ready: Kafka on {kafka}, gRPC on {grpc}, HTTP on {http}"
+                ));
                 self.signal.cancelled().await;
             }
             info!("stopping");
             // Clients stay connected meanwhile, so that they learn of the new leaders from this node.
             self.host.hand_over().await;
-            stop_kafka.cancel();
+            stop.cancel();
             std::future::pending().await
         };
         let ended = tokio::select! {
             fatal = self.host.failed() => Err(Error::Fatal(fatal)),
             fatal = broker.failed() => Err(Error::Fatal(fatal)),
-            ended = &mut kafka => ended.map_err(|error| Error::Failed(format!("the Kafka listener failed: {error}"))),
+            ended = &mut listeners => ended.map(drop).map_err(|error| Error::Failed(format!("a listener failed: {error}"))),
             never = until_signal => never,
         };
-        kafka.abort();
-        stop_kafka.cancel();
+        listeners.abort();
+        stop.cancel();
         broker.stop().await;
         ended
     }

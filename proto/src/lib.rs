@@ -1,11 +1,13 @@
 //! Loglane's gRPC API: the .proto files, their generated code, and how an error travels in a status.
 
+mod codec;
 mod error;
 
 /// The package `loglane.v1`. The answers of the admin service implement [`serde::Serialize`].
 #[allow(clippy::large_enum_variant, reason = "generated")]
 pub mod v1 {
     tonic::include_proto!("loglane.v1");
+    tonic::include_proto!("servers/loglane.v1");
 }
 
 /// The encoded `FileDescriptorSet`, with comments, for reflection.

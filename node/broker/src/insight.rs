@@ -9,7 +9,7 @@ mod finding;
 mod progress;
 mod retention;
 mod seek;
-mod sounding;
+pub(crate) mod sounding;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use tokio::task::coop::consume_budget;
 pub use self::diagnosis::Patience;
 pub use self::finding::{Finding, Who};
 pub(crate) use self::progress::Memory;
-pub use self::seek::{Scope, Shift, Sought, Target};
+pub use self::seek::{Located, Scope, Shift, Sought, Target};
 use self::sounding::Probe;
 use crate::coordinator::OffsetQuery;
 use crate::{Broker, Error};
@@ -62,9 +62,10 @@ pub struct Backlog {
     pub overtaken_in: Option<Duration>,
 }
 
-/// A group's lag, and what is wrong with it.
+/// A group, its lag, and what is wrong with it.
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
+    pub view: View,
     pub lag: Lag,
     /// Empty for a healthy group.
     pub findings: Vec<Finding>,
@@ -114,7 +115,7 @@ impl Broker {
         let (history, now_ms) = (self.group_history(group).await?, now_ms());
         let lag = self.measure(group, places).await;
         let case = diagnosis::Case::new(&view, &history, &lag, now_ms);
-        Ok(Diagnosis { findings: case.findings(patience), lag })
+        Ok(Diagnosis { findings: case.findings(patience), view, lag })
     }
 
     async fn standing(&self, group: &str) -> Result<Standing, Error> {

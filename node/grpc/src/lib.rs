@@ -1,1 +1,57 @@
-//! Loglane's gRPC listener.
+//! The gRPC listener: it decodes requests, calls the broker and encodes the answers.
+//!
+//! It knows nothing of storage or Raft. A `connection` runs its calls in the node's turns, and charges what
+//! they bring (`intake`) and take away (`outflow`) to the node's memory. A call that needs another node is
+//! passed to the listener there (`forward`).
+
+#![recursion_limit = "256"]
+
+mod admin;
+mod connection;
+mod error;
+mod forward;
+mod intake;
+mod listener;
+mod outflow;
+mod producer;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use loglane_broker::Broker;
+use loglane_proto::v1;
+use loglane_records::NodeId;
+use loglane_state::metadata::Node;
+use loglane_turns::Commons;
+use tokio_util::sync::CancellationToken;
+
+pub use self::listener::serve;
+
+/// What all calls of a listener share.
+pub(crate) struct Shared {
+    pub broker: Arc<Broker>,
+    pub commons: Arc<Commons>,
+    /// Cancelled when the node shuts down. Streams end then.
+    pub stop: CancellationToken,
+}
+
+/// The client's address, which is among the extensions of every request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer(pub SocketAddr);
+
+impl Shared {
+    /// Where a client could go to save a hop. `None` for this node.
+    pub fn hint(&self, node: NodeId) -> Option<v1::Node> {
+        self.broker.node(node).filter(|_| node != self.broker.node_id()).map(describe_node)
+    }
+}
+
+pub(crate) fn describe_node(node: Node) -> v1::Node {
+    let Node { host, port, .. } = &node;
+    v1::Node {
+        id: node.id().0,
+        kafka_address: if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") },
+        grpc_address: node.grpc.unwrap_or_default(),
+        rack: node.rack.unwrap_or_default(),
+    }
+}

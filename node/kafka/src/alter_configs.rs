@@ -1,4 +1,4 @@
-//! AlterConfigs and IncrementalAlterConfigs. Only groups' configs can be altered.
+//! AlterConfigs and IncrementalAlterConfigs.
 
 use std::collections::HashSet;
 
@@ -8,23 +8,18 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
-use loglane_state::config::excerpt;
+use loglane_state::config::{Edit, Operation, excerpt};
 use loglane_state::metadata::RefusalKind::{InvalidConfig, InvalidRequest};
-use loglane_state::metadata::{Config, GroupChange, Refusal};
+use loglane_state::metadata::{Config, GroupChange, Refusal, SettingsChange, TopicChange};
 
 use crate::configs::{BROKER, GROUP, TOPIC};
 use crate::context::Context;
 use crate::error::{code, message};
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
-
 pub(crate) async fn replace(cx: Context<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let changes = request.resources.iter().map(|resource| {
-        let edits = resource.configs.iter().map(|config| (&config.name, SET, &config.value));
-        Ok(GroupChange { replace: true, ..change(resource.resource_type, &resource.resource_name, edits)? })
+        let edits = resource.configs.iter().map(|config| (&config.name, Operation::Set as i8, &config.value));
+        change(resource.resource_type, &resource.resource_name, edits, true)
     });
     let errors = alter(&cx, changes.collect(), request.validate_only).await;
     let responses = request.resources.into_iter().zip(errors).map(|(resource, error)| {
@@ -44,7 +39,7 @@ pub(crate) async fn amend(
     let changes = request.resources.iter().map(|resource| {
         let edits =
             resource.configs.iter().map(|config| (&config.name, config.config_operation, &config.value));
-        change(resource.resource_type, &resource.resource_name, edits)
+        change(resource.resource_type, &resource.resource_name, edits, false)
     });
     let errors = alter(&cx, changes.collect(), request.validate_only).await;
     let responses = request.resources.into_iter().zip(errors).map(|(resource, error)| {
@@ -57,17 +52,39 @@ pub(crate) async fn amend(
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }
 
+/// A change to one resource.
+#[derive(Clone)]
+enum Change {
+    Topic(TopicChange),
+    Group(GroupChange),
+    Broker(SettingsChange),
+}
+
 /// Carries out the changes that are well formed, and gives each one's error.
 async fn alter(
     cx: &Context<'_>,
-    changes: Vec<Result<GroupChange, Refusal>>,
+    changes: Vec<Result<Change, Refusal>>,
     validate_only: bool,
 ) -> Vec<Option<Error>> {
-    let sound = changes.iter().flatten().cloned().collect();
-    let mut outcomes = cx.broker.alter_group_configs(sound, validate_only).await.into_iter();
-    let error = |change: Result<_, Refusal>| match change {
-        Ok(_) => outcomes.next().expect("an outcome for each change").err(),
-        Err(refusal) => Some(refusal.into()),
+    let (mut topics, mut groups, mut brokers) = (Vec::new(), Vec::new(), Vec::new());
+    for change in changes.iter().flatten().cloned() {
+        match change {
+            Change::Topic(change) => topics.push(change),
+            Change::Group(change) => groups.push(change),
+            Change::Broker(change) => brokers.push(change),
+        }
+    }
+    let mut topics = cx.broker.alter_topic_configs(topics, validate_only).await.into_iter();
+    let mut groups = cx.broker.alter_group_configs(groups, validate_only).await.into_iter();
+    let mut brokers = cx.broker.alter_settings(brokers, validate_only).await.into_iter();
+    let error = |change: Result<_, Refusal>| {
+        let outcomes = match change {
+            Ok(Change::Topic(_)) => &mut topics,
+            Ok(Change::Group(_)) => &mut groups,
+            Ok(Change::Broker(_)) => &mut brokers,
+            Err(refusal) => return Some(refusal.into()),
+        };
+        outcomes.next().expect("an outcome for each change").err()
     };
     changes.into_iter().map(error).collect()
 }
@@ -77,28 +94,42 @@ fn change<'a>(
     resource_type: i8,
     resource: &str,
     edits: impl Iterator<Item = (&'a StrBytes, i8, &'a Option<StrBytes>)>,
-) -> Result<GroupChange, Refusal> {
-    match resource_type {
-        GROUP => {}
-        TOPIC => {
-            return Err(InvalidConfig.because("Loglane cannot change a topic's configs after its creation"));
-        }
-        BROKER => return Err(InvalidRequest.because("a node's settings are fixed while it runs; use --set")),
-        other => return Err(InvalidRequest.because(format!("resources of type {other} have no configs"))),
-    }
+    replace: bool,
+) -> Result<Change, Refusal> {
     let mut seen = HashSet::new();
-    let configs = edits.map(|(name, operation, value)| {
-        let (kind, why) = match (operation, value) {
-            _ if !seen.insert(name) => (InvalidRequest, "is named twice"),
-            (DELETE, _) => return Ok(Config { name: name.to_string(), value: None }),
-            (_, None) => (InvalidRequest, "has a null value"),
-            (SET, Some(value)) => {
-                return Ok(Config { name: name.to_string(), value: Some(value.to_string()) });
-            }
-            (APPEND | SUBTRACT, _) => (InvalidConfig, "is not a list"),
-            _ => (InvalidRequest, "has an unknown operation"),
+    let edits = edits.map(|(name, operation, value)| {
+        let why = match (Operation::try_from(i32::from(operation)), value) {
+            _ if !seen.insert(name) => "is named twice",
+            (Err(_), _) => "has an unknown operation",
+            (Ok(Operation::Delete), _) => return Ok(Edit::new(name, Operation::Delete, "")),
+            (Ok(operation), Some(value)) => return Ok(Edit::new(name, operation, value)),
+            (Ok(_), None) => "has a null value",
         };
-        Err(kind.because(format!("config {} {why}", excerpt(name))))
+        Err(InvalidRequest.because(format!("config {} {why}", excerpt(name))))
     });
-    Ok(GroupChange { group: resource.into(), configs: configs.collect::<Result<_, _>>()?, replace: false })
+    let edits = edits.collect::<Result<Vec<_>, _>>()?;
+    match resource_type {
+        TOPIC => Ok(Change::Topic(TopicChange { topic: resource.into(), edits, replace })),
+        GROUP => {
+            let configs = edits.into_iter().map(group_config).collect::<Result<_, _>>()?;
+            Ok(Change::Group(GroupChange { group: resource.into(), configs, replace }))
+        }
+        BROKER => {
+            let node = (!resource.is_empty()).then(|| resource.parse()).transpose();
+            let node =
+                node.map_err(|_| InvalidRequest.because(format!("{} is not a node id", excerpt(resource))))?;
+            Ok(Change::Broker(SettingsChange { node, edits, replace }))
+        }
+        other => Err(InvalidRequest.because(format!("resources of type {other} have no configs"))),
+    }
+}
+
+fn group_config(edit: Edit) -> Result<Config, Refusal> {
+    match edit.operation() {
+        Operation::Set => Ok(Config { name: edit.name, value: Some(edit.value) }),
+        Operation::Delete => Ok(Config { name: edit.name, value: None }),
+        Operation::Append | Operation::Subtract => {
+            Err(InvalidConfig.because(format!("config {} is not a list", excerpt(&edit.name))))
+        }
+    }
 }

@@ -6,9 +6,9 @@ use bytes::{Buf, Bytes};
 use futures_util::future::{BoxFuture, ready};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use loglane_turns::{Budget, Pool};
 
 use crate::body::{Envelope, IntoReply, Reply};
-use crate::budget::{Budget, Pool};
 use crate::context::{Context, Origin};
 use crate::error::Fault;
 use crate::metered::Metered;

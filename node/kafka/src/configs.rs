@@ -11,11 +11,11 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 use loglane_broker::Error;
-use loglane_state::config::{Described, Source, ValueType};
+use loglane_state::config::{Described, ValueType};
 use loglane_state::metadata::RefusalKind;
+use loglane_turns::ALLOWANCE_BYTES;
 
 use crate::body::Body;
-use crate::budget::ALLOWANCE_BYTES;
 use crate::context::Context;
 use crate::error::{Code, code, message};
 
@@ -104,8 +104,7 @@ async fn look_up(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result
     match (resource.resource_type, resource.resource_name.as_str()) {
         (TOPIC, name) => cx.broker.describe_topic_configs(name).await,
         (GROUP, name) => cx.broker.describe_group_configs(name).await,
-        // The defaults that were changed while the cluster ran. Settings are fixed at start.
-        (BROKER, "") => Ok(Vec::new()),
+        (BROKER, "") => Ok(cx.broker.describe_cluster_settings()),
         (BROKER, name) if name == me => Ok(cx.broker.describe_settings()),
         (BROKER, _) => invalid(format!("this is node {me}, which describes only its own settings")),
         (other, _) => invalid(format!("resources of type {other} have no configs")),
@@ -123,14 +122,14 @@ fn put_config(
     body.string(Some(config.name));
     body.string(config.value.as_deref());
     body.buf().put_u8(read_only.into());
-    body.buf().put_i8(source_code(config.source));
+    body.buf().put_i8(config.source as i8);
     body.buf().put_u8(sensitive.into());
     let synonyms = if request.include_synonyms { &config.synonyms[..] } else { &[] };
     body.count(synonyms.len());
     for synonym in synonyms {
         body.string(Some(synonym.name));
         body.string(Some(&synonym.value));
-        body.buf().put_i8(source_code(synonym.source));
+        body.buf().put_i8(synonym.source as i8);
         body.no_tags();
     }
     if version >= 3 {
@@ -138,15 +137,6 @@ fn put_config(
         body.string(request.include_documentation.then_some(config.doc));
     }
     body.no_tags();
-}
-
-pub(crate) fn source_code(source: Source) -> i8 {
-    match source {
-        Source::Topic => 1,
-        Source::Broker => 4,
-        Source::Default => 5,
-        Source::Group => 8,
-    }
 }
 
 fn type_code(value_type: ValueType) -> i8 {

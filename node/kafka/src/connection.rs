@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use loglane_turns::{ALLOWANCE_BYTES, Charge};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -15,7 +16,6 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::api::Order;
-use crate::budget::{ALLOWANCE_BYTES, Charge};
 use crate::context::{Session, Shared};
 use crate::error::Fault;
 use crate::inbox::{Frame, Inbox};
@@ -36,7 +36,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
     let (reader, mut writer) = socket.into_split();
     let mut connection = Connection {
         shared: &shared,
-        inbox: Inbox::new(reader, &shared.budget, settings.socket_request_max_bytes),
+        inbox: Inbox::new(reader, shared.budget, settings.socket_request_max_bytes),
         next: None,
         pipeline: Pipeline::new(&shared, &session),
         ending: None,

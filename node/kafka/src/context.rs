@@ -8,11 +8,11 @@ use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Broker;
 use loglane_broker::produce::ProduceSession;
 use loglane_io::Sender;
+use loglane_turns::{Budget, Charge};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, Envelope};
-use crate::budget::{Budget, Charge};
 use crate::fetch_session::Sessions;
 
 /// The least room that an answer is given, so that consumers get on at any load.
@@ -22,14 +22,13 @@ const LEAST_ROOM_BYTES: usize = 1 << 20;
 pub(crate) struct Shared {
     pub broker: Arc<Broker>,
     pub sender: Sender,
-    pub budget: Budget,
+    pub budget: &'static Budget,
     pub fetch_sessions: Sessions,
 }
 
 impl Shared {
-    pub fn new(broker: Arc<Broker>, sender: Sender) -> Self {
-        let settings = broker.settings();
-        Self { budget: Budget::new(settings), fetch_sessions: Sessions::new(settings), sender, broker }
+    pub fn new(broker: Arc<Broker>, budget: &'static Budget, sender: Sender) -> Self {
+        Self { budget, fetch_sessions: Sessions::new(broker.settings()), sender, broker }
     }
 }
 

@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
-use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Room, Subscription, TopicKey};
+use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Subscription, TopicKey};
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
 use self::response::Response;
 use crate::body::Body;
-use crate::budget::Charge;
 use crate::context::Context;
 use crate::error::Code;
 use crate::fetch_session::{FINAL_EPOCH, INITIAL_EPOCH, NO_SESSION, Session};
@@ -108,12 +107,6 @@ async fn fetch(cx: &Context<'_>, request: FetchRequest, subscription: &mut Subsc
     };
     drop(request);
     subscription.fetch(limits, cx.stop(), |bytes| cx.room(bytes)).await
-}
-
-impl Room for Charge<'_> {
-    fn bytes(&self) -> usize {
-        Charge::bytes(self)
-    }
 }
 
 fn cursor(asked: &FetchPartition) -> Cursor {

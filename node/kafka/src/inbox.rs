@@ -7,11 +7,11 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::tcp::OwnedReadHalf;
 
 use crate::api::Api;
-use crate::budget::{ALLOWANCE_BYTES, Budget, Charge};
 use crate::error::Fault;
 
 const SIZE_BYTES: usize = 4;

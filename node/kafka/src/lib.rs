@@ -4,13 +4,12 @@
 //!
 //! The `listener` gives each `connection` one task. There the `inbox` cuts frames, the `pipeline` starts
 //! them in order and keeps their answers in order, and the `watchdog` ends a connection that is idle or
-//! sits on the node's `budget`. The table in `api` leads from a frame to its handler.
+//! sits on the node's memory. The table in `api` leads from a frame to its handler.
 
 mod alter_configs;
 mod api;
 mod api_versions;
 mod body;
-mod budget;
 mod configs;
 mod connection;
 mod context;
@@ -29,7 +28,6 @@ mod pipeline;
 mod produce;
 mod producer_id;
 mod topics;
-mod turns;
 mod watchdog;
 
 pub use listener::serve;

@@ -10,14 +10,14 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse, 
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_broker::cluster::{Cluster, LaneView, Topics};
-use loglane_records::{NodeId, TopicId};
+use loglane_records::{LeaderEpoch, NodeId, TopicId};
 use loglane_state::metadata::TopicRef;
 use loglane_state::{OFFSETS_TOPIC, Topic};
+use loglane_turns::ALLOWANCE_BYTES;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use crate::body::Body;
-use crate::budget::ALLOWANCE_BYTES;
 use crate::context::Context;
 use crate::error::{Code, kind};
 
@@ -166,7 +166,7 @@ impl Answer {
 
     /// `wanted` lines up with `described`, or is empty if all topics were asked for.
     fn topics(&mut self, described: &Topics, wanted: &[Wanted<'_>]) {
-        // All partitions of a lane differ only in their index, so each repeats the bytes of the first.
+        // All partitions of a lane differ only in their index, unless they have moved, so each repeats the bytes of the first.
         let mut encoded = FxHashMap::default();
         self.body.count(described.topics.len());
         for (at, topic) in described.topics.iter().enumerate() {
@@ -185,11 +185,13 @@ impl Answer {
             self.found(topic);
             for (index, &lane) in topic.lanes.iter().enumerate() {
                 let start = self.body.buf().len();
-                if let Some(bytes) = encoded.get(&lane) {
+                let kind = (lane, topic.epoch_base(index as u32));
+                if let Some(bytes) = encoded.get(&kind) {
                     self.body.buf().put_slice(Vec::as_slice(bytes));
                 } else {
-                    self.partition(described.lane(lane));
-                    encoded.insert(lane, self.body.buf()[start..].to_vec());
+                    let lane = described.lane(lane);
+                    self.partition(lane, lane.leader_of(topic, index as u32));
+                    encoded.insert(kind, self.body.buf()[start..].to_vec());
                 }
                 self.body.buf()[start + 2..start + 6].copy_from_slice(&(index as i32).to_be_bytes());
             }
@@ -232,8 +234,8 @@ impl Answer {
     }
 
     /// Partition 0 as it would be in `lane`.
-    fn partition(&mut self, lane: &LaneView) {
-        let (code, leader, epoch) = match lane.leader {
+    fn partition(&mut self, lane: &LaneView, leader: Option<(NodeId, LeaderEpoch)>) {
+        let (code, leader, epoch) = match leader {
             Some((leader, epoch)) => (0, leader.0, epoch.0),
             None => (Code::LeaderNotAvailable.code(), -1, -1),
         };

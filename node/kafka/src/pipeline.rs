@@ -6,10 +6,10 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use loglane_io::Chunk;
+use loglane_turns::{ALLOWANCE_BYTES, Charge};
 
 use crate::api::Order;
 use crate::body::Reply;
-use crate::budget::{ALLOWANCE_BYTES, Charge};
 use crate::context::{Origin, Session, Shared};
 use crate::error::Fault;
 use crate::inbox::Frame;
@@ -100,7 +100,7 @@ impl<'a> Pipeline<'a> {
             return Poll::Pending;
         }
         let origin = Origin { shared: self.shared, session: self.session, serial: self.started + 1 };
-        let budget = &self.shared.budget;
+        let budget = self.shared.budget;
         let pool = frame.api.pool(budget);
         let (work, charge) = loop {
             if let Some(admission) = &mut self.admission {

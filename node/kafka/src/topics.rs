@@ -18,7 +18,6 @@ use loglane_records::TopicId;
 use loglane_state::config::Described;
 use loglane_state::metadata::{Assignment, Config, NewPartitions, NewTopic, RefusalKind, TopicRef};
 
-use crate::configs::source_code;
 use crate::context::Context;
 use crate::error::{code, message};
 
@@ -131,7 +130,7 @@ fn created_config(config: &Described) -> CreatableTopicConfigs {
     CreatableTopicConfigs::default()
         .with_name(config.name.into())
         .with_value(config.value.clone().map(StrBytes::from))
-        .with_config_source(source_code(config.source))
+        .with_config_source(config.source as i8)
 }
 
 fn timeout(ms: i32) -> Duration {

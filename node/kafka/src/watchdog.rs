@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use loglane_turns::LINGER;
 use tokio::time::Instant;
 
 use crate::error::Fault;
@@ -16,8 +17,6 @@ const STALL: Duration = Duration::from_secs(1);
 const LEAST_BYTES_PER_TICK: u64 = 32 << 10;
 /// How long requests that wait by choice, such as long polls, may sit on memory that others wait for.
 const PARKED: Duration = Duration::from_secs(10);
-/// How long an ending connection waits for the outcome of its writes.
-pub(crate) const LINGER: Duration = Duration::from_secs(3);
 
 /// A connection as seen at one tick.
 #[derive(Clone, Copy, Default)]

@@ -31,7 +31,9 @@ pub fn loglane(dir: &Path, arguments: &str) -> Command {
 /// `loglane serve` with these further arguments, on ports of the kernel's choice unless they name others.
 pub fn serve(dir: &Path, arguments: &str) -> Command {
     let mut command = loglane(dir, &format!("serve {arguments}"));
-    command.envs(["KAFKA", "PEER", "HTTP"].map(|name| (format!("LOGLANE_{name}_LISTEN"), "127.0.0.1:0")));
+    command.envs(
+        ["KAFKA", "GRPC", "PEER", "HTTP"].map(|name| (format!("LOGLANE_{name}_LISTEN"), "127.0.0.1:0")),
+    );
     command
 }
 

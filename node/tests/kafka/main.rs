@@ -16,5 +16,6 @@ mod idempotence;
 mod metadata;
 mod overload;
 mod produce;
+#[allow(dead_code, reason = "other test targets share it")]
 mod support;
 mod topics;

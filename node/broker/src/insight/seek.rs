@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use loglane_groups::Position;
 use loglane_records::Offset;
+use loglane_state::Topic;
 
 use super::sounding::{Probe, Sounding};
 use crate::{Broker, Error};
@@ -47,6 +48,14 @@ pub struct Shift {
     pub to: Offset,
 }
 
+/// A place in a partition, and the partition's ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Located {
+    pub offset: Offset,
+    pub start: Offset,
+    pub end: Offset,
+}
+
 impl Target {
     fn offset_in(self, log: &Sounding) -> Offset {
         Offset(match self {
@@ -59,6 +68,24 @@ impl Target {
 }
 
 impl Broker {
+    /// Asks each partition's leader where `target` lies. Any node takes this.
+    pub async fn locate(
+        &self,
+        partitions: Vec<(Arc<Topic>, i32)>,
+        target: Target,
+    ) -> Vec<Result<Located, Error>> {
+        let time_ms = if let Target::Time(time_ms) = target { Some(time_ms) } else { None };
+        let probes = partitions
+            .into_iter()
+            .map(|(topic, partition)| (topic, Probe { partition, time_ms, ..Probe::default() }));
+        let located = |log: Sounding| Located {
+            offset: target.offset_in(&log),
+            start: Offset(log.start),
+            end: Offset(log.end),
+        };
+        self.sound(probes.collect()).await.into_iter().map(|log| log.map(located)).collect()
+    }
+
     /// Moves all the partitions in `scopes`, or none of them. No scope means every partition that the group
     /// subscribes to or has an offset for.
     pub async fn seek(
@@ -88,19 +115,17 @@ impl Broker {
             }
         }
 
-        let time_ms = if let Target::Time(time_ms) = target { Some(time_ms) } else { None };
-        let probes = chosen.iter().map(|(&(_, partition), topic)| {
-            (topic.clone(), Probe { partition, time_ms, ..Probe::default() })
-        });
-        let soundings = self.sound(probes.collect()).await;
-        let shifts = chosen.into_keys().zip(soundings).map(|(key, sounding)| {
+        let partitions: Vec<_> =
+            chosen.iter().map(|(&(_, partition), topic)| (topic.clone(), partition)).collect();
+        let located = self.locate(partitions, target).await;
+        let shifts = chosen.into_keys().zip(located).map(|(key, located)| {
             let place = places.get(&key);
             Ok(Shift {
                 topic: key.0,
                 partition: key.1,
                 owner: place.and_then(|place| place.owner.clone()),
                 from: place.and_then(|place| Some(place.committed.as_ref()?.offset)),
-                to: target.offset_in(&sounding?),
+                to: located?.offset,
             })
         });
         let shifts = shifts.collect::<Result<Vec<_>, Error>>()?;

@@ -25,7 +25,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const CALL_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Message)]
-pub(super) struct Probe {
+pub(crate) struct Probe {
     /// The topic's serial, which `sound` fills in.
     #[prost(uint32, tag = "1")]
     pub topic: u32,
@@ -40,7 +40,7 @@ pub(super) struct Probe {
 }
 
 #[derive(Clone, Copy, Message)]
-pub(super) struct Sounding {
+pub(crate) struct Sounding {
     #[prost(int64, tag = "1")]
     pub start: i64,
     #[prost(int64, tag = "2")]
@@ -77,7 +77,7 @@ struct Answer {
 
 impl Broker {
     /// Answers each probe in order, or with [`Error::OffsetNotAvailable`] if no leader does.
-    pub(super) async fn sound(&self, probes: Vec<(Arc<Topic>, Probe)>) -> Vec<Result<Sounding, Error>> {
+    pub(crate) async fn sound(&self, probes: Vec<(Arc<Topic>, Probe)>) -> Vec<Result<Sounding, Error>> {
         let deadline = Instant::now() + ELECTION_PATIENCE;
         let mut soundings = vec![None; probes.len()];
         loop {

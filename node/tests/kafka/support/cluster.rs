@@ -28,6 +28,7 @@ struct Node {
 
 struct Process {
     arguments: Vec<String>,
+    grpc: SocketAddr,
     http: SocketAddr,
     log: PathBuf,
     child: Option<Child>,
@@ -40,23 +41,24 @@ impl Cluster {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         // On an address of its own, no outgoing connection can take a port before its node binds it.
         let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
-        let reserved: Vec<_> = (0..3 * nodes).map(|_| TcpListener::bind((host, 0)).unwrap()).collect();
+        let reserved: Vec<_> = (0..4 * nodes).map(|_| TcpListener::bind((host, 0)).unwrap()).collect();
         let addresses: Vec<_> = reserved.into_iter().map(|listener| listener.local_addr().unwrap()).collect();
-        let per_node = || (1..).zip(addresses.as_chunks::<3>().0);
-        let peers: Vec<_> = per_node().map(|(id, [_, peer, _])| format!("{id}={peer}")).collect();
+        let per_node = || (1..).zip(addresses.as_chunks::<4>().0);
+        let peers: Vec<_> = per_node().map(|(id, [_, _, peer, _])| format!("{id}={peer}")).collect();
 
-        let node = |(id, &[kafka, peer, http]): (i32, &[SocketAddr; 3])| {
+        let node = |(id, &[kafka, grpc, peer, http]): (i32, &[SocketAddr; 4])| {
             let mut arguments = vec![
                 format!("--node-id={id}"),
                 format!("--data-dir={}", dir.path().join(id.to_string()).display()),
                 format!("--kafka-listen={kafka}"),
+                format!("--grpc-listen={grpc}"),
                 format!("--peer-listen={peer}"),
                 format!("--http-listen={http}"),
                 format!("--peers={}", peers.join(",")),
             ];
             arguments.extend(settings.iter().map(|setting| format!("--set={setting}")));
             let mut process =
-                Process { arguments, http, log: dir.path().join(format!("{id}.log")), child: None };
+                Process { arguments, grpc, http, log: dir.path().join(format!("{id}.log")), child: None };
             process.spawn();
             Node { id, kafka, process: Some(process) }
         };
@@ -103,6 +105,14 @@ impl Cluster {
         self.node(id).kafka
     }
 
+    pub fn grpc(&self, id: i32) -> SocketAddr {
+        self.own(id).grpc
+    }
+
+    pub fn data_dir(&self, id: i32) -> PathBuf {
+        self.own(id).log.with_extension("")
+    }
+
     pub fn client(&self, id: i32) -> Client {
         Client::connect(self.address(id))
     }
@@ -123,21 +133,20 @@ impl Cluster {
     }
 
     pub fn pid(&self, id: i32) -> Pid {
-        let process = self.node(id).process.as_ref().expect("the test has started this node");
+        let process = self.own(id);
         Pid::from_child(process.child.as_ref().expect("the node runs"))
     }
 
     /// One of a node's `loglane_NAME_total` metrics.
     pub fn counter(&self, id: i32, name: &str) -> u64 {
-        let process = self.node(id).process.as_ref().expect("the test has started this node");
+        let process = self.own(id);
         let (page, start) = (process.get("/metrics").unwrap(), format!("loglane_{name}_total "));
         page.lines().find_map(|line| line.strip_prefix(&start)).expect("the counter exists").parse().unwrap()
     }
 
     /// All that a node has logged, across restarts.
     pub fn log(&self, id: i32) -> String {
-        fs::read_to_string(&self.node(id).process.as_ref().expect("the test has started this node").log)
-            .unwrap()
+        fs::read_to_string(&self.own(id).log).unwrap()
     }
 
     pub fn signal(&self, id: i32, signal: Signal) {
@@ -179,6 +188,10 @@ impl Cluster {
 
     fn node(&self, id: i32) -> &Node {
         self.nodes.iter().find(|node| node.id == id).expect("a node has this id")
+    }
+
+    fn own(&self, id: i32) -> &Process {
+        self.node(id).process.as_ref().expect("the test has started this node")
     }
 
     fn process(&mut self, id: i32) -> &mut Process {

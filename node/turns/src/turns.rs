@@ -9,14 +9,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_executor::{Executor, Task};
+use async_executor::Executor;
+pub use async_executor::Task;
 use tokio::runtime::Handle;
 use tokio::task::{JoinSet, coop, yield_now};
 
 /// After this long, whatever else is ready runs until it is not.
 const TURN: Duration = Duration::from_micros(500);
 
-pub(crate) struct Turns {
+pub struct Turns {
     executor: Arc<Executor<'static>>,
     _takers: JoinSet<()>,
 }
@@ -30,7 +31,7 @@ impl Turns {
     }
 
     /// Dropping the task cancels it.
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {
         self.executor.spawn(work)
     }
 }
@@ -72,7 +73,7 @@ mod tests {
                 std::thread::sleep(TURN);
                 taken.fetch_add(1, Relaxed);
                 cx.waker().wake_by_ref();
-                Poll::Pending
+                Poll::<()>::Pending
             })
         };
         let _hogs: Vec<_> = (0..100).map(|_| turns.spawn(hog(taken.clone()))).collect();

@@ -5,16 +5,17 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
+use loglane_broker::fetch::Room;
 use loglane_state::Settings;
 use tokio::sync::{Mutex, Notify};
 
 /// What a connection may hold at each stage without asking, so that small requests pass at any load.
-pub(crate) const ALLOWANCE_BYTES: usize = 32 << 10;
+pub const ALLOWANCE_BYTES: usize = 32 << 10;
 /// Above what clients send on their default settings.
 const HUGE_FRAME_BYTES: usize = 8 << 20;
 
 /// A node's pools.
-pub(crate) struct Budget {
+pub struct Budget {
     /// Frames that are still arriving. One huge frame can fill a pool, so those have their own.
     arriving: Pool,
     arriving_huge: Pool,
@@ -24,6 +25,8 @@ pub(crate) struct Budget {
     pub other: Pool,
     /// Answers that are being gathered or wait for their socket.
     pub answers: Pool,
+    /// What gRPC clients may send before it is read.
+    pub windows: Pool,
     /// Requests that take milliseconds to decode do so one at a time.
     slow_decode: Mutex<()>,
 }
@@ -37,6 +40,7 @@ impl Budget {
             produce: Pool::new(3 * eighth),
             other: Pool::new(2 * eighth),
             answers: Pool::new(settings.response_bytes()),
+            windows: Pool::new(3 * eighth),
             slow_decode: Mutex::new(()),
         }
     }
@@ -59,7 +63,7 @@ impl Budget {
 /// Turns go to the oldest and to the newest waiter in alternation. Oldest first alone would put a client
 /// behind any number of others that will each stall until they are closed; newest first alone would
 /// starve the rest under steady load.
-pub(crate) struct Pool {
+pub struct Pool {
     limit: usize,
     used: AtomicUsize,
     waiting: AtomicUsize,
@@ -78,7 +82,7 @@ impl Pool {
         }
     }
 
-    fn free(&self) -> usize {
+    pub fn free(&self) -> usize {
         self.limit.saturating_sub(self.used.load(SeqCst))
     }
 
@@ -136,7 +140,7 @@ impl Drop for Waiter<'_> {
 }
 
 /// Bytes of a pool, given back on drop.
-pub(crate) struct Charge<'a> {
+pub struct Charge<'a> {
     pool: &'a Pool,
     bytes: usize,
 }
@@ -155,6 +159,12 @@ impl Charge<'_> {
     pub fn absorb(&mut self, mut other: Self) {
         debug_assert!(std::ptr::eq(self.pool, other.pool));
         self.bytes += std::mem::take(&mut other.bytes);
+    }
+}
+
+impl Room for Charge<'_> {
+    fn bytes(&self) -> usize {
+        self.bytes
     }
 }
 

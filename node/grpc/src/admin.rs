@@ -1,0 +1,72 @@
+//! The admin service.
+
+mod cluster;
+mod configs;
+mod groups;
+mod offsets;
+mod page;
+mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loglane_proto::v1::admin_service_server::{AdminService, AdminServiceServer};
+use loglane_proto::v1::*;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+use crate::Shared;
+
+/// How long a change may take before its outcome is given up as unknown.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+struct Admin(Arc<Shared>);
+
+pub(crate) fn routes(routes: Routes, shared: &Arc<Shared>) -> Routes {
+    routes.add_service(AdminServiceServer::new(Admin(shared.clone())))
+}
+
+macro_rules! calls {
+    ($($call:ident($request:ty) -> $answer:ty = $handler:path;)*) => {
+        #[tonic::async_trait]
+        impl AdminService for Admin {
+            $(async fn $call(&self, request: Request<$request>) -> Result<Response<$answer>, Status> {
+                Ok(Response::new($handler(&self.0, request.into_inner()).await?))
+            })*
+        }
+    };
+}
+
+calls! {
+    locate(LocateRequest) -> LocateResponse = cluster::locate;
+
+    create_topic(CreateTopicRequest) -> CreateTopicResponse = topics::create;
+    list_topics(ListTopicsRequest) -> ListTopicsResponse = topics::list;
+    describe_topic(DescribeTopicRequest) -> DescribeTopicResponse = topics::describe;
+    add_partitions(AddPartitionsRequest) -> AddPartitionsResponse = topics::add_partitions;
+    set_replication_factor(SetReplicationFactorRequest) -> SetReplicationFactorResponse = cluster::refuse;
+    delete_topic(DeleteTopicRequest) -> DeleteTopicResponse = topics::delete;
+    delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse = cluster::refuse;
+    list_offsets(ListOffsetsRequest) -> ListOffsetsResponse = offsets::list;
+
+    describe_configs(DescribeConfigsRequest) -> DescribeConfigsResponse = configs::describe;
+    alter_configs(AlterConfigsRequest) -> AlterConfigsResponse = configs::alter;
+
+    describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse = cluster::refuse;
+    move_partition(MovePartitionRequest) -> MovePartitionResponse = cluster::refuse;
+    list_moves(ListMovesRequest) -> ListMovesResponse = cluster::refuse;
+    elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse = cluster::refuse;
+    decommission(DecommissionRequest) -> DecommissionResponse = cluster::refuse;
+    check_safe_to_stop(CheckSafeToStopRequest) -> CheckSafeToStopResponse = cluster::refuse;
+
+    list_groups(ListGroupsRequest) -> ListGroupsResponse = groups::list;
+    describe_group(DescribeGroupRequest) -> DescribeGroupResponse = groups::at_coordinator;
+    get_group_history(GetGroupHistoryRequest) -> GetGroupHistoryResponse = groups::at_coordinator;
+    seek_group(SeekGroupRequest) -> SeekGroupResponse = groups::at_coordinator;
+    evict_member(EvictMemberRequest) -> EvictMemberResponse = groups::at_coordinator;
+    delete_group(DeleteGroupRequest) -> DeleteGroupResponse = groups::at_coordinator;
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

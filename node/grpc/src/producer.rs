@@ -1,0 +1,69 @@
+//! The producer service. Both of its ways to write, `unary` and `stream`, make raw batches (`records`) and
+//! take them to their leaders (`route`).
+
+mod records;
+mod route;
+mod stream;
+mod ticket;
+mod unary;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::BoxStream;
+use loglane_proto::MAX_REQUEST_BYTES;
+use loglane_proto::v1::producer_service_server::{ProducerService, ProducerServiceServer};
+use loglane_proto::v1::*;
+use prost::Message;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
+
+use self::ticket::{Spares, Ticket, Turn};
+use crate::Shared;
+use crate::error::status;
+use crate::intake::Arrival;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+struct Producers {
+    shared: Arc<Shared>,
+    spares: Spares,
+}
+
+pub(crate) fn routes(routes: Routes, shared: &Arc<Shared>) -> Routes {
+    let producers = Producers { shared: shared.clone(), spares: Spares::default() };
+    routes.add_service(ProducerServiceServer::new(producers).max_decoding_message_size(MAX_REQUEST_BYTES))
+}
+
+#[tonic::async_trait]
+impl ProducerService for Producers {
+    type ProduceBatchesStream = BoxStream<'static, Result<ProduceBatchesResponse, Status>>;
+
+    async fn produce(&self, request: Request<ProduceRequest>) -> Result<Response<ProduceResponse>, Status> {
+        let _charge = self.shared.commons.budget.produce.take(request.get_ref().encoded_len()).await;
+        request.extensions().get().map(Arrival::release);
+        Ok(Response::new(self.write(request.into_inner()).await?))
+    }
+
+    async fn init_producer(
+        &self,
+        request: Request<InitProducerRequest>,
+    ) -> Result<Response<InitProducerResponse>, Status> {
+        let (name, broker) = (&request.get_ref().topic, &self.shared.broker);
+        let topic = if name.is_empty() { None } else { Some(self.topic(name).await?) };
+        let turn = Turn::first(broker).await.map_err(status)?;
+        let ticket = topic.map(|topic| Ticket::new(turn, &topic).to_string()).unwrap_or_default();
+        Ok(Response::new(InitProducerResponse { producer_id: turn.producer.0, ticket }))
+    }
+
+    async fn produce_batches(
+        &self,
+        request: Request<Streaming<ProduceBatchesRequest>>,
+    ) -> Result<Response<Self::ProduceBatchesStream>, Status> {
+        Ok(Response::new(stream::answers(self.shared.clone(), request.into_inner())))
+    }
+}
+
+fn timeout(timeout_ms: u32) -> Duration {
+    if timeout_ms == 0 { DEFAULT_TIMEOUT } else { Duration::from_millis(timeout_ms.into()) }
+}
