@@ -1,6 +1,9 @@
-//! Creating, growing, deleting and describing topics, and configuring groups. Any node takes these requests.
+//! Administering topics, configs, partitions and nodes. Any node takes these requests.
 //!
 //! A change returns once every live node knows of it and the topic's lanes have applied it.
+
+mod nodes;
+mod partitions;
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -16,6 +19,8 @@ use loglane_state::metadata::{
 use loglane_state::{OFFSETS_TOPIC, Topic};
 use tokio::time::Instant;
 
+pub use self::nodes::{ClusterStatus, Decommission, NodeStatus};
+pub use self::partitions::{Election, Reassigning};
 use crate::{Broker, Error};
 
 /// For a caller that gives no timeout. librdkafka sends 0 for "do not wait", and still expects success.
@@ -160,7 +165,7 @@ impl Broker {
         validate_only: bool,
         timeout: Duration,
     ) -> Vec<Result<Outcome, Error>> {
-        let deadline = Instant::now() + if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout };
+        let deadline = deadline(timeout);
         let mut mentions = HashMap::<_, usize>::new();
         actions.iter().for_each(|(topic, _)| *mentions.entry(topic).or_default() += 1);
         let is_single: Vec<_> = actions.iter().map(|(topic, _)| mentions[topic] == 1).collect();
@@ -175,4 +180,8 @@ impl Broker {
             .map(|single| single.then(|| outcomes.next()).flatten().unwrap_or_else(twice))
             .collect()
     }
+}
+
+fn deadline(timeout: Duration) -> Instant {
+    Instant::now() + if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout }
 }

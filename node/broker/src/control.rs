@@ -5,6 +5,7 @@ mod join;
 mod machine;
 mod producer_ids;
 mod reconcile;
+mod tend;
 
 use std::sync::Arc;
 
@@ -70,6 +71,7 @@ impl Broker {
     pub(crate) fn start_control(self: &Arc<Self>) {
         self.spawn_until_stopped(self.clone().join());
         self.spawn_until_stopped(self.clone().stock_producer_ids());
+        self.spawn_until_stopped(self.clone().tend());
         self.tasks.spawn(self.clone().open_data_lanes());
     }
 

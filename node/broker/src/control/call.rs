@@ -59,7 +59,7 @@ struct Settle {
 
 /// The reply to `Decide`. Without an answer to each request it means: ask the leader again.
 #[derive(Message)]
-struct Decided {
+pub(super) struct Decided {
     #[prost(message, repeated, tag = "1")]
     answers: Vec<Answer>,
     /// A metadata version that explains every answer, the refusals too.
@@ -138,7 +138,7 @@ impl Broker {
 
     /// Takes moves to their next stages, however long the cluster is without a leader, and returns once this
     /// node's metadata shows it. A step that has been taken, or whose move is gone, is ignored.
-    pub async fn advance_moves(&self, advances: Vec<Advance>) {
+    pub(crate) async fn advance_moves(&self, advances: Vec<Advance>) {
         for advances in advances.chunks(STEPS_PER_CALL) {
             let version = self.insist(Action::Advance(advances.into())).await.version;
             self.until(|| self.metadata().version() >= version).await;
@@ -197,7 +197,7 @@ impl Broker {
     }
 
     /// `None` if this node does not lead, or stopped leading before its answers were committed.
-    async fn decide_as_leader(&self, requests: &[Request]) -> Option<Decided> {
+    pub(super) async fn decide_as_leader(&self, requests: &[Request]) -> Option<Decided> {
         self.control.lane.ready().await;
         // Asking who leads takes a lane's lock, so it comes before this one.
         let led = self.led_lanes();

@@ -54,13 +54,11 @@ impl SharedSettings {
     pub fn edited(&self, edits: &[Edit], for_all: bool, base: &Settings) -> Result<Self, ConfigError> {
         for edit in edits {
             let name = look_up(settings::table(), &edit.name)?.name;
-            let is_unit = topic::RETENTION_UNITS.iter().any(|(row, _)| row.name == name);
-            match is_topic_default(name) && !is_unit {
-                true if !for_all => return Err(ConfigError::ClusterWide(name)),
-                false if THROTTLES.iter().all(|row| row.name != name) => {
-                    return Err(ConfigError::Fixed(name));
-                }
-                _ => {}
+            if !Settings::is_live(name) {
+                return Err(ConfigError::Fixed(name));
+            }
+            if is_topic_default(name) && !for_all {
+                return Err(ConfigError::ClusterWide(name));
             }
         }
         let default = |name| {
@@ -72,6 +70,12 @@ impl SharedSettings {
 }
 
 impl Settings {
+    /// Whether the setting can be changed while the cluster runs.
+    pub fn is_live(name: &str) -> bool {
+        THROTTLES.iter().any(|row| row.name == name)
+            || topic::TABLE.iter().any(|row| row.synonym == Some(name))
+    }
+
     /// The defaults for topic configs that this node was started with.
     pub fn topic_defaults(&self) -> SharedSettings {
         let mut given = self.given.clone();

@@ -138,7 +138,7 @@ impl Metadata {
     }
 
     pub(super) fn plan_decommission(&self, node: NodeId, roster: &Roster) -> Result<Plan, Refusal> {
-        if roster.known(node)?.leaving {
+        if self.has_departed(node) || roster.known(node)?.leaving {
             return Ok(Plan::default());
         }
         let remaining = roster.size() - 1;
