@@ -24,9 +24,12 @@ pub trait Disk: Send + Sync + 'static {
     /// The name and length of each file in `dir`.
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>>;
 
-    /// Makes a new file, with `len` bytes of space set aside if there is that much. Unwritten parts read
-    /// as zeros. The name is durable after [`sync_dir`](Self::sync_dir).
-    fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn WriteFile>>;
+    /// Makes a new, empty file. The name is durable after [`sync_dir`](Self::sync_dir).
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn WriteFile>>;
+
+    /// Sets space aside for a file to be `len` bytes long, so that writes there cannot find the disk full.
+    /// Unwritten parts read as zeros. If there is not that much, the file stays as it is.
+    fn allocate(&self, path: &Path, len: u64) -> io::Result<()>;
 
     fn open(&self, path: &Path, stage: Stage) -> io::Result<Arc<dyn ReadFile>>;
 
@@ -35,14 +38,23 @@ pub trait Disk: Send + Sync + 'static {
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
 
     /// Runs an atomic, synced write that a library makes by its own means, unless the disk has stopped.
     fn write_beside(&self, write: Box<dyn FnOnce() -> io::Result<()> + '_>) -> io::Result<()> {
         write()
     }
+}
+
+/// The size of a file system, and how much of it this process may still use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
 }
 
 /// Whether a file is still being written.

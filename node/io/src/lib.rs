@@ -7,6 +7,7 @@ mod backend;
 mod counters;
 mod disk;
 mod memory;
+mod offload;
 mod real;
 mod ring;
 mod send;
@@ -14,8 +15,9 @@ mod sim;
 
 pub use backend::Backend;
 pub use counters::{COUNTERS, Counter, Counters};
-pub use disk::{BLOCK, Disk, ReadFile, Stage, WriteFile, Writing};
+pub use disk::{BLOCK, Disk, ReadFile, Space, Stage, WriteFile, Writing};
 pub use memory::{Pool, Slab};
+pub use offload::offload;
 pub use real::RealDisk;
 pub use ring::Ring;
 pub use send::{Chunk, FileRange, Sender};

@@ -15,7 +15,7 @@ use rustix::fs::{Advice, FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::memory::{READ_AHEAD_BYTES, map_file};
-use crate::{BLOCK, Backend, COUNTERS, Disk, ReadFile, Ring, Stage, WriteFile, Writing};
+use crate::{BLOCK, Backend, COUNTERS, Disk, ReadFile, Ring, Space, Stage, WriteFile, Writing};
 
 /// Below this, copying a range is cheaper than mapping it.
 const MAP_BYTES: usize = 64 << 10;
@@ -57,16 +57,26 @@ impl Disk for RealDisk {
         fs::read_dir(dir)?.map(describe).collect()
     }
 
-    fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn WriteFile>> {
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn WriteFile>> {
         let created = File::create_new(path)?;
-        match rustix::fs::fallocate(&created, FallocateFlags::empty(), 0, len) {
-            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSPC) => {}
-            Err(error) => return Err(error.into()),
-        }
         Ok(Arc::new(match open_direct(File::options().write(true), path)? {
             Some(file) => Output { file, ring: self.ring.clone(), buffered: None },
             None => Output { file: created, ring: None, buffered: Some(Mutex::new(())) },
         }))
+    }
+
+    fn allocate(&self, path: &Path, len: u64) -> io::Result<()> {
+        let file = File::options().write(true).open(path)?;
+        let before = file.metadata()?.len();
+        if len <= before {
+            return Ok(());
+        }
+        let allocate = || rustix::fs::fallocate(&file, FallocateFlags::empty(), before, len - before);
+        match rustix::io::retry_on_intr(allocate) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
+            // ext4 keeps what it got before it ran out, which is all that was left.
+            Err(error) => file.set_len(before).and(Err(error.into())),
+        }
     }
 
     fn open(&self, path: &Path, stage: Stage) -> io::Result<Arc<dyn ReadFile>> {
@@ -87,13 +97,18 @@ impl Disk for RealDisk {
         fs::remove_file(path)
     }
 
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         File::open(dir)?.sync_all()
     }
 
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+    fn space(&self, dir: &Path) -> io::Result<Space> {
         let space = rustix::fs::statvfs(dir)?;
-        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+        let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
+        Ok(Space { total_bytes: bytes(space.f_blocks), free_bytes: bytes(space.f_bavail) })
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::{BLOCK, Disk, ReadFile, Stage, WriteFile, Writing};
+use crate::{BLOCK, Disk, ReadFile, Space, Stage, WriteFile, Writing};
 
 /// What a real disk writes whole or not at all.
 const SECTOR: usize = 512;
@@ -36,7 +36,7 @@ struct State {
     powered: bool,
     changes_until_cut: Option<u64>,
     failing_write: Option<u64>,
-    free_bytes: u64,
+    space: Space,
     writes: u64,
 }
 
@@ -58,7 +58,7 @@ impl SimDisk {
             powered: true,
             changes_until_cut: None,
             failing_write: None,
-            free_bytes: u64::MAX,
+            space: Space { total_bytes: 1 << 50, free_bytes: 1 << 50 },
             writes: 0,
         })
     }
@@ -103,8 +103,20 @@ impl SimDisk {
         state.failing_write = Some(state.writes + 1);
     }
 
+    /// As when another program takes space or gives it back. Files go on using and freeing it from there.
     pub fn set_free_bytes(&self, bytes: u64) {
-        self.0.state.lock().free_bytes = bytes;
+        self.0.state.lock().space.free_bytes = bytes;
+    }
+
+    /// Sets the size of a disk that is still empty.
+    pub fn set_total_bytes(&self, bytes: u64) {
+        self.0.state.lock().space = Space { total_bytes: bytes, free_bytes: bytes };
+    }
+
+    /// Makes [`offload`](crate::offload) use the calling thread from now on, so that a simulation on that
+    /// thread is repeatable.
+    pub fn offload_in_place() {
+        crate::offload::IN_PLACE.set(true);
     }
 
     /// How many writes have been started.
@@ -144,6 +156,17 @@ impl State {
         self.names.get(path).copied().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
+    fn resize(&mut self, file: usize, len: u64) -> io::Result<()> {
+        let available = self.space.free_bytes.saturating_add(self.files[file].len);
+        self.space.free_bytes = available.checked_sub(len).ok_or(io::ErrorKind::StorageFull)?;
+        self.files[file].len = len;
+        Ok(())
+    }
+
+    fn grow(&mut self, file: usize, len: u64) -> io::Result<()> {
+        self.resize(file, len.max(self.files[file].len))
+    }
+
     fn lose_unsynced(&mut self) {
         let random = &mut self.random;
         for file in &mut self.files {
@@ -180,15 +203,21 @@ impl Disk for SimDisk {
         Ok(state.names.iter().filter_map(describe).collect())
     }
 
-    fn create(&self, path: &Path, len: u64) -> io::Result<Arc<dyn WriteFile>> {
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn WriteFile>> {
         let mut state = self.change()?;
         if state.names.contains_key(path) {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         let file = state.files.len();
-        state.files.push(Content { len, ..Content::default() });
+        state.files.push(Content::default());
         state.names.insert(path.to_owned(), file);
         Ok(Arc::new(SimFile { disk: self.clone(), file }))
+    }
+
+    fn allocate(&self, path: &Path, len: u64) -> io::Result<()> {
+        let mut state = self.change()?;
+        let file = state.find(path)?;
+        state.grow(file, len)
     }
 
     fn open(&self, path: &Path, _stage: Stage) -> io::Result<Arc<dyn ReadFile>> {
@@ -198,15 +227,25 @@ impl Disk for SimDisk {
     fn cut(&self, path: &Path, len: u64) -> io::Result<()> {
         let mut state = self.change()?;
         let file = state.find(path)?;
+        state.resize(file, len)?;
         let content = &mut state.files[file];
-        content.len = len;
         content.blocks.retain(|&block, _| block * (BLOCK as u64) < len);
         content.unsynced.clear();
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.change()?.names.remove(path).map(drop).ok_or_else(|| io::ErrorKind::NotFound.into())
+        let state = &mut *self.change()?;
+        let file = state.names.remove(path).ok_or(io::ErrorKind::NotFound)?;
+        state.space.free_bytes = state.space.free_bytes.saturating_add(state.files[file].len);
+        Ok(())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let state = &mut *self.change()?;
+        let file = state.names.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        state.names.insert(to.to_owned(), file);
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -217,8 +256,8 @@ impl Disk for SimDisk {
         Ok(())
     }
 
-    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
-        Ok(self.powered()?.free_bytes)
+    fn space(&self, _dir: &Path) -> io::Result<Space> {
+        Ok(self.powered()?.space)
     }
 
     fn write_beside(&self, write: Box<dyn FnOnce() -> io::Result<()> + '_>) -> io::Result<()> {
@@ -239,6 +278,7 @@ impl SimFile {
     /// Returns the write's number, and for how many turns of the scheduler its sync lags.
     fn start(&self, at: u64, pieces: &[Bytes]) -> io::Result<(u64, u8)> {
         let state = &mut *self.disk.change()?;
+        state.grow(self.file, at + pieces.iter().map(|piece| piece.len() as u64).sum::<u64>())?;
         let content = &mut state.files[self.file];
         assert!(at.is_multiple_of(BLOCK as u64), "a write starts inside a block");
         let first = at / BLOCK as u64;
@@ -253,7 +293,6 @@ impl SimFile {
                 next += 1;
             }
         }
-        content.len = content.len.max(next * BLOCK as u64);
         state.writes += 1;
         content.unsynced.insert(state.writes, first..next);
         Ok((state.writes, state.random.u8(..4)))

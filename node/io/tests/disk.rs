@@ -46,7 +46,8 @@ async fn each_backend_writes_pieces_in_order_and_is_counted() {
         let (disk, path) = (RealDisk::new(backend), dir.path().join("file"));
         let counter = if backend == Backend::Uring { &COUNTERS.uring_writes } else { &COUNTERS.plain_writes };
         let before = counter.get();
-        let file = disk.create(&path, 2 * BLOCK as u64).unwrap();
+        let file = disk.create(&path).unwrap();
+        disk.allocate(&path, 2 * BLOCK as u64).unwrap();
         file.write(BLOCK as u64, vec![blocks(1, 1), blocks(32, 2)]).await.unwrap();
         assert_eq!(counter.get(), before + 1);
 
@@ -82,9 +83,9 @@ async fn power_cut_keeps_loses_or_tears_only_what_is_unsynced() {
     let (mut fates, mut listed) = (BTreeSet::new(), BTreeSet::new());
     for seed in 0..64 {
         let disk = SimDisk::new(seed);
-        let file = disk.create(synced, 0).unwrap();
+        let file = disk.create(synced).unwrap();
         disk.sync_dir(Path::new("/dir")).unwrap();
-        disk.create(unsynced, 0).unwrap();
+        disk.create(unsynced).unwrap();
         file.clone().write(0, vec![blocks(1, 1)]).await.unwrap();
         disk.stall_syncs(true);
         let cut_short = file.write(BLOCK as u64, vec![blocks(1, 1)]);

@@ -16,8 +16,9 @@ use crate::cursor::Cursor;
 use crate::extent::Extent;
 use crate::files::{Files, spans};
 use crate::read::Budget;
+use crate::residents::Stored;
 use crate::store::Shared;
-use crate::{Error, Position, Read, Records};
+use crate::{Error, Position, Read, Records, damage};
 
 /// A run of adjacent batches this long is worth a chunk of its own; shorter ones are gathered.
 const RUN_BYTES: usize = 64 << 10;
@@ -27,7 +28,7 @@ const RUN_BYTES: usize = 64 << 10;
 const AHEAD_BATCH_BYTES: usize = 4 << 10;
 const MAX_AHEAD_BYTES: usize = 32 << 20;
 
-/// With [`MAX_LOADED_EXTENTS`], bounds a call's bookkeeping to about 40 MB however small its batches are.
+/// With [`MAX_LOADED_EXTENTS`], bounds a call's bookkeeping to about 50 MB however small its batches are.
 const MAX_BATCHES: usize = 128 << 10;
 const MAX_LOADED_EXTENTS: usize = 512 << 10;
 
@@ -43,7 +44,7 @@ pub(crate) fn read(
         for (place, (read, answer)) in reads.iter().zip(&mut answers).enumerate() {
             loader.lay_out(place, read, answer);
         }
-        loader.load(&mut answers);
+        loader.load(&reads, &mut answers);
 
         // The batches before a bad one are still good: the error waits for the read that starts there.
         let mut shortened = false;
@@ -61,7 +62,7 @@ pub(crate) fn read(
 
 pub(crate) fn read_ahead(shared: &Shared, mut ahead: Vec<Extent>) {
     let floor = shared.log.lock().tail.floor();
-    ahead.retain(|extent| floor.is_none_or(|floor| extent.at < floor));
+    ahead.retain(|extent| !extent.at.is_from(floor));
     ahead.sort_unstable_by_key(|extent| extent.at);
     Files::new(shared).prefetch(&spans(&ahead, |extent| extent.at..extent.end()));
 }
@@ -88,13 +89,13 @@ impl Answer {
         }
     }
 
-    /// Takes the cursor's extent if it fits, and returns the position of the one after.
-    fn take(&mut self, read: &Read, cursor: &mut Cursor<'_>, budget: &mut Budget) -> Option<Position> {
+    /// Takes the cursor's extent if it fits, and returns the place in age of the one after.
+    fn take(&mut self, read: &Read, cursor: &mut Cursor<'_>, budget: &mut Budget) -> Option<u64> {
         let extent = self.peek(cursor).filter(|extent| budget.admit(read, self.len, extent))?;
         self.extents.push(extent);
         self.len += extent.size();
         cursor.advance();
-        self.peek(cursor).map(|next| next.at)
+        self.peek(cursor).map(|next| next.at.age_order())
     }
 
     fn peek(&mut self, cursor: &mut Cursor<'_>) -> Option<Extent> {
@@ -178,11 +179,10 @@ struct Loader<'a> {
 
 /// One batch to verify on disk.
 struct Load {
-    at: Position,
-    len: u32,
+    extent: Extent,
     answer: u32,
     /// Its place in the answer's extents.
-    extent: u32,
+    place: u32,
     /// Where in the answer's gathered bytes it goes, unless it stays in its file.
     to: Option<usize>,
 }
@@ -197,8 +197,7 @@ impl Loader<'_> {
         // Batches that touch are in one payload, so a run is cached whole or not at all.
         for run in extents.chunk_by(|a, b| a.end() == b.at) {
             let (at, len) = (run[0].at, run[run.len() - 1].end().since(run[0].at));
-            let may_be_cached = floor.is_some_and(|floor| floor <= at);
-            match may_be_cached.then(|| self.shared.log.lock().tail.get(at, len)).flatten() {
+            match at.is_from(floor).then(|| self.shared.log.lock().tail.get(at, len)).flatten() {
                 Some(bytes) if len >= RUN_BYTES => answer.parts.push(Part::Whole(Chunk::Memory(bytes))),
                 Some(bytes) => {
                     let start = answer.gather(len);
@@ -212,11 +211,10 @@ impl Loader<'_> {
                         }
                         None => Some(answer.gather(len)),
                     };
-                    self.loads.extend(run.iter().zip(first..).map(|(batch, extent)| Load {
-                        at: batch.at,
-                        len: batch.len,
+                    self.loads.extend(run.iter().zip(first..).map(|(batch, nth)| Load {
+                        extent: *batch,
                         answer: place as u32,
-                        extent,
+                        place: nth,
                         to: start.map(|start| start + batch.at.since(at)),
                     }));
                 }
@@ -234,27 +232,23 @@ impl Loader<'_> {
         Some(FileRange { file: self.files.open(at.segment()).ok()?.spliceable()?, at: at.offset(), len })
     }
 
-    fn load(mut self, answers: &mut [Answer]) {
-        self.loads.sort_unstable_by_key(|load| load.at);
-        let spans = spans(&self.loads, |load| load.at..load.at + load.len as usize);
-        // The disk works on all spans at once, while they are looked at in turn.
-        self.files.prefetch(&spans);
-        for span in spans {
-            let view = self.files.view(span.at, span.len);
-            for load in span.items {
-                let (answer, place) = (&mut answers[load.answer as usize], load.extent as usize);
-                match view.as_ref().map(|view| &view[load.at.since(span.at)..][..load.len as usize]) {
-                    Err(error) => answer.fail(place, error.clone()),
-                    Ok(batch) if !answer.extents[place].matches(batch) => {
-                        answer.fail(place, self.shared.segments.damaged(load.at));
+    fn load(mut self, reads: &[Read], answers: &mut [Answer]) {
+        self.loads.sort_unstable_by_key(|load| load.extent.at);
+        let visit = |load: &Load, batch: Result<&[u8], Error>| {
+            let (read, answer) = (&reads[load.answer as usize], &mut answers[load.answer as usize]);
+            match (batch, load.to) {
+                (Ok(batch), Some(to)) => answer.gathered[to..to + batch.len()].copy_from_slice(batch),
+                (Ok(_), None) => {}
+                (Err(error), _) => {
+                    if error.is_damage() {
+                        let stored =
+                            Stored { lane: read.lane.id(), partition: read.partition, extent: load.extent };
+                        damage::report(self.shared, &stored, &error);
                     }
-                    Ok(batch) => {
-                        if let Some(to) = load.to {
-                            answer.gathered[to..to + batch.len()].copy_from_slice(batch);
-                        }
-                    }
+                    answer.fail(load.place as usize, error);
                 }
             }
-        }
+        };
+        self.files.verify(&self.loads, |load| load.extent, visit);
     }
 }

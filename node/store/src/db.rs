@@ -1,31 +1,54 @@
-//! The rows in RocksDB. Keys are a tag and big-endian numbers; `docs/storage.md` lists them. All calls block.
+//! The rows in RocksDB. All calls block.
+
+mod changes;
+mod keys;
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use bytes::{Buf, BufMut, Bytes};
-use loglane_records::{LaneId, LogIndex, Offset, PartitionId, Term};
+use bytes::{Buf, Bytes};
+use loglane_io::Disk;
+use loglane_records::{LaneId, LogIndex, Offset, PartitionId};
 use parking_lot::RwLock;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LogLevel, WriteBatch};
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, ErrorKind, LogLevel, WriteBatch,
+};
+use tokio::time::Instant;
 
+pub(crate) use self::changes::Changes;
+use self::changes::{take_id, take_residents, take_slot};
+use self::keys::*;
 use crate::extent::{self, Extent, ROW_EXTENTS};
-use crate::frame::FORMAT;
+use crate::frame::{FORMAT, Frame};
 use crate::index::Index;
-use crate::lane_log::{LaneLogs, LogChanges, Slot};
-use crate::{EntryId, Error, Position, Row, RowChange};
+use crate::lane_log::LaneLogs;
+use crate::tally::{Occupancy, Resident};
+use crate::upkeep::{Summary, Upkeep};
+use crate::{Error, Position, Row};
 
-const HEAD: u8 = b'c';
-const ENTRY_PAGE: u8 = b'e';
-const EXTENTS: u8 = b'i';
-const PURGED: u8 = b'p';
-const MACHINE_ROW: u8 = b'r';
-const LIVE_BYTES: u8 = b's';
-const VOTE: u8 = b'v';
+/// A file in the store's directory which says that the index was found damaged while it was in use.
+const MARKER: &str = "index-is-damaged";
+
+pub(crate) fn marker(dir: &Path) -> PathBuf {
+    dir.join(MARKER)
+}
+
+pub(crate) fn leave_marker(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    match disk.create(&marker(dir)) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
+        _ => disk.sync_dir(dir),
+    }
+}
 
 pub(crate) struct Db {
     path: PathBuf,
     cache_bytes: usize,
     state: RwLock<State>,
+    /// The first sign of damage.
+    pub damage: OnceLock<Error>,
 }
 
 enum State {
@@ -42,21 +65,28 @@ pub(crate) struct Saved {
     pub end: Position,
     pub logs: LaneLogs,
     pub indexes: BTreeMap<LaneId, Index>,
-    /// The bytes of indexed batches in each segment that has any.
-    pub live_bytes: BTreeMap<u32, u64>,
+    pub files: BTreeMap<u32, Occupancy>,
+    pub sequence: u64,
+    /// The last entry that each lane had applied.
+    pub covered: BTreeMap<LaneId, LogIndex>,
 }
 
 impl Db {
-    pub fn open(path: &Path, cache_bytes: usize) -> Result<Self, Error> {
-        let db = Self { path: path.to_owned(), cache_bytes, state: RwLock::new(State::Absent) };
-        if path.join("CURRENT").try_exists().map_err(Error::io("open", path))? {
+    /// Opens the index of the store in `dir`.
+    pub fn open(disk: &dyn Disk, dir: &Path, cache_bytes: usize) -> Result<Self, Error> {
+        let path = dir.join("index");
+        let db = Self { path, cache_bytes, state: RwLock::new(State::Absent), damage: OnceLock::new() };
+        if disk.list(dir).map_err(Error::io("list", dir))?.iter().any(|(name, _)| name == MARKER) {
+            return Err(db.damaged("an earlier run found it so"));
+        }
+        if db.path.join("CURRENT").try_exists().map_err(Error::io("open", &db.path))? {
             db.create()?;
         }
         Ok(db)
     }
 
     /// Opens the database, making it if need be. Only one thread at a time may call this.
-    pub fn create(&self) -> Result<(), Error> {
+    fn create(&self) -> Result<(), Error> {
         if !matches!(*self.state.read(), State::Absent) {
             return Ok(());
         }
@@ -75,6 +105,8 @@ impl Db {
         options.set_stats_persist_period_sec(0);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
+        options.set_max_log_file_size(1 << 20);
+        options.set_max_manifest_file_size(4 << 20);
         let db = DB::open(&options, &self.path).map_err(|error| self.error(error))?;
         if let Some(parent) = self.path.parent() {
             std::fs::File::open(parent).and_then(|dir| dir.sync_all()).map_err(Error::io("sync", parent))?;
@@ -95,6 +127,7 @@ impl Db {
             if format == FORMAT {
                 saved.end = Position(value.try_get_u64().ok()?);
                 saved.logs.progress = value.try_get_u64().ok()?;
+                saved.sequence = value.try_get_u64().ok()?;
             }
             Some(())
         })?;
@@ -114,28 +147,51 @@ impl Db {
             saved.logs.lane(take_lane(&mut key)?).load_page(key.try_get_u64().ok()?, slots);
             value.is_empty().then_some(())
         })?;
-        self.scan(&[LIVE_BYTES], |mut key, mut value| {
-            saved.live_bytes.insert(key.try_get_u32().ok()?, value.try_get_u64().ok()?);
+        self.scan(&[COVERED], |mut key, mut value| {
+            saved.covered.insert(take_lane(&mut key)?, LogIndex(value.try_get_u64().ok()?));
             Some(())
         })?;
-        self.load_partitions(&mut saved.indexes)?;
+        let now = Instant::now();
+        self.scan(&[OCCUPANCY], |mut key, mut value| {
+            let (live_bytes, reach) = (value.try_get_u64().ok()?, value.try_get_u64().ok()?);
+            let deleted = (value.try_get_u8().ok()? != 0).then_some((now, now));
+            saved.files.insert(key.try_get_u32().ok()?, Occupancy { live_bytes, reach, deleted });
+            Some(())
+        })?;
+        self.scan(&[SUMMARY], |mut key, value| {
+            let (lane, partition) = take_partition(&mut key)?;
+            saved.indexes.entry(lane).or_default().load(partition, Summary::unpack(value)?);
+            Some(())
+        })?;
+        self.scan(&[UPKEEP], |mut key, value| {
+            let ((lane, partition), upkeep) = (take_partition(&mut key)?, Upkeep::unpack(value)?);
+            let state = saved.indexes.get_mut(&lane)?.get_mut(partition)?;
+            (state.start, *state.upkeep_mut()) = (upkeep.start, upkeep);
+            Some(())
+        })?;
         Ok(saved)
     }
 
-    /// Visits only the last row of each partition, however long it is.
-    fn load_partitions(&self, indexes: &mut BTreeMap<LaneId, Index>) -> Result<(), Error> {
-        self.walk(&[EXTENTS], |rows| {
-            rows.seek_to_last();
-            while let Some((key, value)) = rows.item() {
-                let mut key = &key[1..];
-                let (lane, partition) =
-                    (take_lane(&mut key)?, PartitionId::from_bits(key.try_get_u64().ok()?));
-                let end = Offset(key.try_get_i64().ok()?) + 1;
-                indexes.entry(lane).or_default().load(partition, end, extent::max_time(value)?);
-                rows.seek_for_prev(partition_key(lane, partition));
+    /// Fails if the log knows of a later checkpoint than the one that was loaded.
+    pub fn check_sequence(&self, frame: Frame, loaded: u64) -> Result<(), Error> {
+        match frame {
+            Frame::Checkpoint(sequence) if sequence > loaded => {
+                Err(self.damaged("it has lost its last checkpoint"))
             }
-            Some(())
-        })
+            _ => Ok(()),
+        }
+    }
+
+    pub fn upkeep(&self, lane: LaneId, partition: PartitionId) -> Result<Upkeep, Error> {
+        let mut upkeep = Upkeep::default();
+        self.scan(&partition_key(UPKEEP, lane, partition), |_, value| {
+            Upkeep::unpack(value).map(|it| upkeep = it)
+        })?;
+        Ok(upkeep)
+    }
+
+    pub fn residents(&self, number: u32, residents: &mut Vec<Resident>) -> Result<(), Error> {
+        self.scan(&file_key(RESIDENTS, number), |_, value| take_residents(value, residents))
     }
 
     pub fn machine_rows(&self, lane: LaneId) -> Result<Vec<Row>, Error> {
@@ -155,33 +211,88 @@ impl Db {
         from: Offset,
         each: impl FnMut(Extent),
     ) -> Result<(), Error> {
-        self.walk(&partition_key(lane, partition), |rows| {
+        self.walk(&partition_key(EXTENTS, lane, partition), |rows| {
             rows.seek(extents_key(lane, partition, from));
             rows.value().map_or(Some(()), |row| extent::unpack(row, each))
         })
     }
 
-    /// Adds the deletion of a partition's stored extents to `changes`, and visits them.
-    pub fn delete_extents(
+    /// Adds to `changes` the rewriting of the rows that reach into `wanted`, which ascend. Each of their
+    /// extents is replaced by what `each` makes of it, and neighbouring rows are joined.
+    pub fn edit_extents(
+        &self,
+        changes: &mut Changes,
+        lane: LaneId,
+        partition: PartitionId,
+        wanted: impl Iterator<Item = Range<Offset>>,
+        mut each: impl FnMut(Extent) -> Option<Extent>,
+    ) -> Result<(), Error> {
+        let (mut wanted, mut kept) = (wanted.peekable(), Vec::new());
+        let Some(first) = wanted.peek().map(|first| first.start) else { return Ok(()) };
+        self.walk(&partition_key(EXTENTS, lane, partition), |rows| {
+            rows.seek(extents_key(lane, partition, first));
+            while let Some((key, value)) = rows.item() {
+                changes.batch.delete(key);
+                extent::unpack(value, |extent| kept.extend(each(extent)))?;
+                let whole_rows = kept.len() / ROW_EXTENTS * ROW_EXTENTS;
+                changes.extents(lane, partition, kept.drain(..whole_rows).as_slice());
+
+                let end = Offset(i64::from_be_bytes(*key.last_chunk()?)) + 1;
+                while wanted.next_if(|range| range.end <= end).is_some() {}
+                let Some(next) = wanted.peek().map(|next| extents_key(lane, partition, next.start)) else {
+                    break;
+                };
+                rows.next();
+                if rows.key().is_some_and(|key| key < &next[..]) {
+                    changes.extents(lane, partition, kept.drain(..).as_slice());
+                    rows.seek(next);
+                }
+            }
+            changes.extents(lane, partition, &kept);
+            Some(())
+        })
+    }
+
+    /// Adds the deletion of a partition's rows to `changes`, and visits its extents.
+    pub fn delete_partition(
         &self,
         changes: &mut Changes,
         lane: LaneId,
         partition: PartitionId,
         mut each: impl FnMut(Extent),
     ) -> Result<(), Error> {
-        let prefix = partition_key(lane, partition);
-        self.scan(&prefix, |last, value| {
-            changes.batch.delete([&prefix, last].concat());
-            extent::unpack(value, &mut each)
+        [SUMMARY, UPKEEP]
+            .into_iter()
+            .for_each(|tag| changes.batch.delete(partition_key(tag, lane, partition)));
+        self.delete_all(changes, &partition_key(EXTENTS, lane, partition), |row| {
+            extent::unpack(row, &mut each)
         })
     }
 
-    /// One atomic, synced write.
-    pub fn write(&self, changes: Changes) -> Result<(), Error> {
+    pub fn delete_file(&self, changes: &mut Changes, number: u32) -> Result<(), Error> {
+        changes.batch.delete(file_key(OCCUPANCY, number));
+        self.delete_all(changes, &file_key(RESIDENTS, number), |_| Some(()))
+    }
+
+    fn delete_all(
+        &self,
+        changes: &mut Changes,
+        prefix: &[u8],
+        mut each: impl FnMut(&[u8]) -> Option<()>,
+    ) -> Result<(), Error> {
+        self.scan(prefix, |rest, value| {
+            changes.batch.delete([prefix, rest].concat());
+            each(value)
+        })
+    }
+
+    /// One atomic, synced write. Only one thread at a time may call this.
+    pub fn write(&self, changes: &Changes) -> Result<(), Error> {
+        self.create()?;
         let State::Open(db) = &*self.state.read() else { return Err(Error::Closed) };
         let mut options = rocksdb::WriteOptions::default();
         options.set_sync(true);
-        db.write_opt(changes.batch, &options).map_err(|error| self.error(error))
+        db.write_opt(WriteBatch::from_data(changes.batch.data()), &options).map_err(|error| self.error(error))
     }
 
     /// Visits the rows under `prefix`, with keys that lack it. `None` from `each` means a malformed row.
@@ -209,126 +320,27 @@ impl Db {
                 let mut options = rocksdb::ReadOptions::default();
                 options.set_iterate_range(rocksdb::PrefixRange(prefix));
                 let mut rows = db.raw_iterator_opt(options);
-                walk(&mut rows).ok_or_else(|| self.error("a row is malformed"))?;
+                walk(&mut rows).ok_or_else(|| self.damaged("a row is malformed"))?;
                 rows.status().map_err(|error| self.error(error))
             }
         }
     }
 
-    pub fn error(&self, reason: impl ToString) -> Error {
-        Error::Index { path: self.path.clone(), reason: reason.to_string() }
-    }
-}
-
-/// The rows of one checkpoint.
-#[derive(Default)]
-pub(crate) struct Changes {
-    batch: WriteBatch,
-    value: Vec<u8>,
-}
-
-impl Changes {
-    pub fn head(&mut self, end: Position, progress: u64) {
-        self.put(&[HEAD], |value| {
-            value.put_u8(FORMAT);
-            value.put_u64(end.0);
-            value.put_u64(progress);
-        });
+    fn damaged(&self, reason: impl ToString) -> Error {
+        let error = Error::DamagedIndex { path: self.path.clone(), reason: reason.to_string() };
+        self.damage.get_or_init(|| error).clone()
     }
 
-    pub fn log(&mut self, lane: LaneId, log: &LogChanges) {
-        if let Some(vote) = &log.vote {
-            self.batch.put(lane_key(VOTE, lane), vote);
-        }
-        if let Some(purged) = log.purged {
-            self.put(&lane_key(PURGED, lane), |value| put_id(value, purged));
-        }
-        for (page, slots) in &log.pages {
-            let key = [&lane_key(ENTRY_PAGE, lane)[..], &page.to_be_bytes()].concat();
-            if slots.is_empty() {
-                self.batch.delete(key);
-            } else {
-                self.put(&key, |value| slots.iter().for_each(|slot| put_slot(value, slot)));
+    /// RocksDB's bindings give the cause of an I/O error only as text.
+    fn error(&self, error: rocksdb::Error) -> Error {
+        let says = |texts: &[&str]| texts.iter().any(|text| error.as_ref().contains(text));
+        match error.kind() {
+            ErrorKind::IOError if says(&["No space left", "quota exceeded"]) => {
+                Error::io("write", &self.path)(io::ErrorKind::StorageFull.into())
             }
+            ErrorKind::IOError if says(&["No such file"]) => self.damaged(error),
+            ErrorKind::Corruption | ErrorKind::NotFound => self.damaged(error),
+            _ => Error::Index { path: self.path.clone(), reason: error.into_string() },
         }
     }
-
-    pub fn clear_machine_rows(&mut self, lane: LaneId) {
-        let after =
-            lane.0.checked_add(1).map_or(vec![MACHINE_ROW + 1], |next| lane_key(MACHINE_ROW, LaneId(next)));
-        self.batch.delete_range(lane_key(MACHINE_ROW, lane), after);
-    }
-
-    pub fn machine_row(&mut self, lane: LaneId, (key, value): &RowChange) {
-        let key = [&lane_key(MACHINE_ROW, lane)[..], key].concat();
-        match value {
-            Some(value) => self.batch.put(key, value),
-            None => self.batch.delete(key),
-        }
-    }
-
-    pub fn extents(&mut self, lane: LaneId, partition: PartitionId, extents: &[Extent]) {
-        for row in extents.chunks(ROW_EXTENTS) {
-            self.put(&extents_key(lane, partition, row[row.len() - 1].last), |value| {
-                extent::pack(row, value)
-            });
-        }
-    }
-
-    pub fn live_bytes(&mut self, segment: u32, bytes: u64) {
-        let key = [&[LIVE_BYTES][..], &segment.to_be_bytes()].concat();
-        if bytes == 0 { self.batch.delete(key) } else { self.batch.put(key, bytes.to_be_bytes()) }
-    }
-
-    fn put(&mut self, key: &[u8], fill: impl FnOnce(&mut Vec<u8>)) {
-        self.value.clear();
-        fill(&mut self.value);
-        self.batch.put(key, &self.value);
-    }
-}
-
-fn lane_key(tag: u8, lane: LaneId) -> Vec<u8> {
-    let mut key = Vec::with_capacity(24);
-    key.put_u8(tag);
-    key.put_u32(lane.0);
-    key
-}
-
-fn partition_key(lane: LaneId, partition: PartitionId) -> Vec<u8> {
-    let mut key = lane_key(EXTENTS, lane);
-    key.put_u64(partition.to_bits());
-    key
-}
-
-fn extents_key(lane: LaneId, partition: PartitionId, last: Offset) -> Vec<u8> {
-    let mut key = partition_key(lane, partition);
-    key.put_i64(last.0.max(0));
-    key
-}
-
-fn take_lane(bytes: &mut &[u8]) -> Option<LaneId> {
-    bytes.try_get_u32().ok().map(LaneId)
-}
-
-fn put_id(out: &mut Vec<u8>, id: EntryId) {
-    out.put_u64(id.term.0);
-    out.put_u64(id.index.0);
-}
-
-fn take_id(bytes: &mut &[u8]) -> Option<EntryId> {
-    Some(EntryId { term: Term(bytes.try_get_u64().ok()?), index: LogIndex(bytes.try_get_u64().ok()?) })
-}
-
-fn put_slot(out: &mut Vec<u8>, slot: &Slot) {
-    put_id(out, slot.id);
-    out.put_u64(slot.at.0);
-    out.put_u32(slot.len);
-}
-
-fn take_slot(bytes: &mut &[u8]) -> Option<Slot> {
-    Some(Slot {
-        id: take_id(bytes)?,
-        at: Position(bytes.try_get_u64().ok()?),
-        len: bytes.try_get_u32().ok()?,
-    })
 }

@@ -12,8 +12,10 @@ pub(crate) const ROW_EXTENTS: usize = 256;
 pub(crate) struct Extent {
     pub last: Offset,
     pub at: Position,
-    /// The highest timestamp in the partition up to and including this batch. It never falls, so a time
-    /// can be found by bisection.
+    /// The batch's highest timestamp.
+    pub time: i64,
+    /// The highest timestamp ever in the partition up to and including this batch. It never falls, so
+    /// a search by time can begin with a bisection.
     pub max_time: i64,
     pub len: u32,
     pub last_offset_delta: i32,
@@ -21,6 +23,18 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    pub fn of(batch: Batch<'_>, at: Position, max_time: i64) -> Self {
+        Self {
+            last: batch.last_offset(),
+            at,
+            time: batch.max_timestamp(),
+            max_time,
+            len: batch.bytes().len() as u32,
+            last_offset_delta: batch.last_offset_delta(),
+            epoch: batch.leader_epoch(),
+        }
+    }
+
     pub fn base(&self) -> Offset {
         self.last + -i64::from(self.last_offset_delta)
     }
@@ -35,45 +49,41 @@ impl Extent {
 
     /// Whether `bytes` are this batch, intact. Its own CRC leaves out the base offset, length and epoch.
     pub fn matches(&self, bytes: &[u8]) -> bool {
-        Batch::parse(bytes).is_ok_and(|batch| {
-            batch.bytes().len() == self.size()
-                && batch.base_offset() == self.base()
-                && batch.leader_epoch() == self.epoch
-                && batch.crc_matches()
-        })
+        let is_whole = |batch: Batch<'_>| batch.bytes().len() == self.size() && batch.crc_matches();
+        Batch::parse(bytes).is_ok_and(|batch| self.is_version(batch) && is_whole(batch))
+    }
+
+    /// Whether `batch` is this one, with whichever records compaction has left it.
+    pub fn is_version(&self, batch: Batch<'_>) -> bool {
+        (batch.base_offset(), batch.last_offset(), batch.leader_epoch())
+            == (self.base(), self.last, self.epoch)
     }
 }
 
-/// A row: the last extent's `max_time`, then each extent as its difference from the one before.
+/// A row: each extent as its difference from the one before.
 pub(crate) fn pack(extents: &[Extent], out: &mut Vec<u8>) {
-    let mut put = |value: i64| encode_varint(((value << 1) ^ (value >> 63)) as u64, out);
-    put(extents.last().map_or(0, |last| last.max_time));
     let mut previous = Extent::default();
     for extent in extents {
-        put(extent.last.0.wrapping_sub(previous.last.0));
-        put(extent.at.0.wrapping_sub(previous.at.0) as i64);
-        put(extent.max_time.wrapping_sub(previous.max_time));
-        put(extent.len.into());
-        put(extent.last_offset_delta.into());
-        put(extent.epoch.0.wrapping_sub(previous.epoch.0).into());
+        put(extent.last.0.wrapping_sub(previous.last.0), out);
+        put(extent.at.0.wrapping_sub(previous.at.0) as i64, out);
+        put(extent.time.wrapping_sub(previous.time), out);
+        put(extent.max_time.wrapping_sub(previous.max_time), out);
+        put(extent.len.into(), out);
+        put(extent.last_offset_delta.into(), out);
+        put(extent.epoch.0.wrapping_sub(previous.epoch.0).into(), out);
         previous = *extent;
     }
 }
 
 /// `None` if the row is malformed.
-pub(crate) fn max_time(mut row: &[u8]) -> Option<i64> {
-    take(&mut row)
-}
-
-/// `None` if the row is malformed.
 pub(crate) fn unpack(mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()> {
     let row = &mut row;
-    take(row)?;
     let mut extent = Extent::default();
     while !row.is_empty() {
         extent = Extent {
             last: Offset(extent.last.0.wrapping_add(take(row)?)),
             at: Position(extent.at.0.wrapping_add_signed(take(row)?)),
+            time: extent.time.wrapping_add(take(row)?),
             max_time: extent.max_time.wrapping_add(take(row)?),
             len: take(row)?.try_into().ok()?,
             last_offset_delta: take(row)?.try_into().ok()?,
@@ -84,7 +94,11 @@ pub(crate) fn unpack(mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()>
     Some(())
 }
 
-fn take(row: &mut &[u8]) -> Option<i64> {
+pub(crate) fn put(value: i64, out: &mut Vec<u8>) {
+    encode_varint(((value << 1) ^ (value >> 63)) as u64, out);
+}
+
+pub(crate) fn take(row: &mut &[u8]) -> Option<i64> {
     let zigzag = decode_varint(row).ok()?;
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use loglane_io::ReadFile;
+use loglane_io::{ReadFile, Stage};
 use loglane_records::LaneId;
 
-use crate::frame::{Frame, HEADER_BYTES};
+use crate::extent::Extent;
 use crate::lane_log::Slot;
 use crate::store::Shared;
 use crate::{Error, Position};
@@ -21,28 +21,63 @@ const MAX_SPAN_BYTES: usize = 16 << 20;
 pub(crate) struct Files<'a> {
     shared: &'a Shared,
     last: Option<(u32, Arc<dyn ReadFile>)>,
+    /// Set to open every file as if it were at this stage.
+    pub stage: Option<Stage>,
+    /// Set to read into memory what would otherwise be mapped.
+    pub copies: bool,
 }
 
 impl<'a> Files<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, last: None }
+        Self { shared, last: None, stage: None, copies: false }
     }
 
     pub fn open(&mut self, segment: u32) -> Result<&dyn ReadFile, Error> {
         let open = match self.last.take() {
             Some(last) if last.0 == segment => last,
             _ => {
-                let stage = self.shared.log.lock().stage(segment);
+                let stage = self.stage.unwrap_or_else(|| self.shared.log.lock().stage(segment));
                 (segment, self.shared.segments.open(segment, stage)?)
             }
         };
         Ok(&*self.last.insert(open).1)
     }
 
-    pub fn view(&mut self, at: Position, len: usize) -> Result<Bytes, Error> {
-        self.open(at.segment())?
-            .view(at.offset(), len)
-            .map_err(|cause| self.shared.segments.unreadable(at, cause))
+    fn view(&mut self, at: Position, len: usize) -> Result<Bytes, Error> {
+        let copies = self.copies;
+        let file = self.open(at.segment())?;
+        let bytes = if copies { file.read(at.offset(), len) } else { file.view(at.offset(), len) };
+        bytes.map_err(|cause| self.shared.segments.unreadable(at, cause))
+    }
+
+    /// Visits each item, in their order of position, with its batch if that is intact.
+    pub fn verify<T>(
+        &mut self,
+        items: &[T],
+        extent: impl Fn(&T) -> Extent,
+        mut visit: impl FnMut(&T, Result<&[u8], Error>),
+    ) {
+        let spans = spans(items, |item| extent(item).at..extent(item).end());
+        // The disk works on all spans at once, while they are looked at in turn.
+        self.prefetch(&spans);
+        for span in spans {
+            let whole = self.view(span.at, span.len);
+            for item in span.items {
+                let (extent, alone) = (extent(item), std::cell::OnceCell::new());
+                let bytes = match &whole {
+                    Ok(whole) => Ok(&whole[extent.at.since(span.at)..][..extent.size()]),
+                    // A bad sector or a short file spares the span's other batches.
+                    Err(_) => {
+                        self.view(extent.at, extent.size()).map(|bytes| &alone.get_or_init(|| bytes)[..])
+                    }
+                };
+                let checked = |bytes| match extent.matches(bytes) {
+                    true => Ok(bytes),
+                    false => Err(self.shared.segments.damaged(extent.at)),
+                };
+                visit(item, bytes.and_then(checked));
+            }
+        }
     }
 
     /// Only a hint: errors are left to the read that follows.
@@ -56,17 +91,8 @@ impl<'a> Files<'a> {
 
     /// An entry's payload, verified.
     pub fn entry(&mut self, lane: LaneId, slot: &Slot) -> Result<Bytes, Error> {
-        let segments = &self.shared.segments;
-        let at = Position(slot.at.0 - HEADER_BYTES as u64);
-        let frame = self.open(at.segment())?.read(at.offset(), HEADER_BYTES + slot.len as usize);
-        let frame = frame.map_err(|cause| segments.unreadable(at, cause))?;
-        let payload = frame.slice(HEADER_BYTES..);
-        match segments.header(&frame, at, segments.get(at.segment())?.salt)? {
-            Some(header) if header.frame == Frame::Entry(lane, slot.id) && header.matches(&payload) => {
-                Ok(payload)
-            }
-            _ => Err(segments.damaged(at)),
-        }
+        let shared = self.shared;
+        shared.segments.entry(self.open(slot.at.segment()), lane, slot)
     }
 }
 

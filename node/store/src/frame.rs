@@ -26,8 +26,12 @@ pub(crate) enum Frame {
     Vote(LaneId),
     Truncate(LaneId, LogIndex),
     Purge(LaneId, EntryId),
-    /// Batches from a peer. They count once a checkpoint has indexed them.
+    /// Batches from a peer. They count once a checkpoint has indexed them, so replay does not check them.
     Pulled(LaneId),
+    /// A copy of an entry, which replaces it if it is still there.
+    Carried(LaneId, EntryId),
+    /// The checkpoint with this sequence number is in RocksDB.
+    Checkpoint(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +64,8 @@ impl Header {
             Frame::Truncate(lane, from) => (5, lane.0, from.0, 0),
             Frame::Purge(lane, id) => (6, lane.0, id.index.0, id.term.0),
             Frame::Pulled(lane) => (7, lane.0, 0, 0),
+            Frame::Carried(lane, id) => (8, lane.0, id.index.0, id.term.0),
+            Frame::Checkpoint(sequence) => (9, 0, sequence, 0),
         };
         let mut bytes = [0; HEADER_BYTES];
         let mut out = &mut bytes[4..];
@@ -99,13 +105,20 @@ impl Header {
             5 => Frame::Truncate(lane, id.index),
             6 => Frame::Purge(lane, id),
             7 => Frame::Pulled(lane),
+            8 => Frame::Carried(lane, id),
+            9 => Frame::Checkpoint(first),
             _ => return Err(BadHeader::Checksum),
         };
         Ok(Self { frame, len, payload_crc, durable })
     }
 
+    /// Whether `bytes` could begin a header, by a test much cheaper than its checksum.
+    pub fn is_plausible(bytes: &[u8]) -> bool {
+        bytes[4] == FORMAT && (1..=9).contains(&bytes[5])
+    }
+
     pub fn matches(&self, payload: &[u8]) -> bool {
-        self.frame == Frame::Pad || crc32_iscsi(payload) == self.payload_crc
+        matches!(self.frame, Frame::Pad | Frame::Pulled(_)) || crc32_iscsi(payload) == self.payload_crc
     }
 }
 

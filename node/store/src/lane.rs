@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use loglane_records::{Batch, LaneId, LogIndex, Offset, PartitionId, Term, batches};
@@ -13,7 +14,12 @@ use crate::frame::{Frame, MAX_PAYLOAD_BYTES, Payload};
 use crate::index::Index;
 use crate::lane_log::{LaneLog, Slot};
 use crate::store::Shared;
-use crate::{Error, IndexWriter, Position, Row};
+use crate::{Checkpoint, Error, IndexWriter, Position, Row};
+
+/// How long an entry is kept for a follower that lacks it, and how long while the disk is short of room. An
+/// entry keeps its whole segment, deleted records included.
+const ENTRY_AGE: Duration = Duration::from_secs(30);
+const ENTRY_AGE_WHEN_SHORT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryId {
@@ -142,10 +148,15 @@ impl LaneStore {
         self.with_log(|log| log.slot(index).map(|slot| slot.at))
     }
 
-    /// The newest entry that lies more than `log_bytes` behind the end of the shared log.
+    /// The newest entry that should be purged: it lies more than `log_bytes` behind the end of the shared
+    /// log, or is too old.
     pub fn last_before(&self, log_bytes: u64) -> Option<LogIndex> {
-        let end = self.shared.log.lock().end();
-        let position = self.shared.segments.behind(end, log_bytes)?;
+        let age = if self.shared.room.has(0) { ENTRY_AGE } else { ENTRY_AGE_WHEN_SHORT };
+        let (end, old) = {
+            let log = self.shared.log.lock();
+            (log.end(), log.end_as_of(age))
+        };
+        let position = self.shared.segments.behind(end, log_bytes).max(old)?;
         self.with_log(|log| log.last_before(position))
     }
 
@@ -156,20 +167,22 @@ impl LaneStore {
 
     /// Deletes a retired lane's entries, rows and records. Nothing else may use the lane any more.
     pub async fn discard(&self) -> Result<(), Error> {
-        let mut checkpoint = crate::Checkpoint::begin(&self.shared).await;
-        self.truncate_from(LogIndex(0));
+        let mut checkpoint = Checkpoint::begin(&self.shared).await;
+        // No frame says so: the vote must not go before the rows, whenever the power fails.
+        self.shared.log.lock().lanes.lane(self.id).clear();
         let partitions = self.index().partitions();
         partitions.into_iter().for_each(|partition| self.index().remove(partition));
         checkpoint.capture_all(self, Vec::new());
-        checkpoint.commit().await
+        checkpoint.ledger.covered.insert(self.id, None);
+        checkpoint.commit().await?;
+        self.shared.forget_lane(self.id);
+        Ok(())
     }
 
     /// Verifies, logs and indexes committed batches from a peer. They survive a crash once a checkpoint
     /// has captured the lane. The caller bounds how much is unsynced, with [`Store::sync`](crate::Store::sync).
     pub fn append_pulled(&self, partition: PartitionId, pulled: Bytes) -> Result<(), Error> {
-        let intact = batches(&pulled).map(|batch| batch.ok().filter(Batch::crc_matches));
-        let intact = intact.collect::<Option<Vec<_>>>().filter(|_| pulled.len() <= MAX_PAYLOAD_BYTES);
-        let intact = intact.ok_or(Error::BadPull(partition))?;
+        let intact = intact_batches(partition, &pulled)?;
         let payload = Payload::new(&pulled);
         // Held across the append, or a checkpoint in between would find the segment unpinned.
         let mut index = self.index();
@@ -188,8 +201,19 @@ impl LaneStore {
         timestamp: i64,
         below: Offset,
     ) -> Result<Option<Offset>, Error> {
+        self.find_time_from(partition, timestamp, Offset(0), below).await
+    }
+
+    /// The same among the batches that end at `from` or later.
+    pub async fn find_time_from(
+        &self,
+        partition: PartitionId,
+        timestamp: i64,
+        from: Offset,
+        below: Offset,
+    ) -> Result<Option<Offset>, Error> {
         let lane = self.clone();
-        self.shared.read_cold(move |_| cursor::find_time(&lane, partition, timestamp, below)).await
+        self.shared.read_cold(move |_| cursor::find_time(&lane, partition, timestamp, from..below)).await
     }
 
     /// The base offset of the first batch under `below` with the highest timestamp of them all.
@@ -209,4 +233,11 @@ impl LaneStore {
     fn with_log<T>(&self, look: impl FnOnce(&LaneLog) -> Option<T>) -> Option<T> {
         self.shared.log.lock().lanes.lanes.get(&self.id).and_then(look)
     }
+}
+
+/// The batches that a peer has sent, if their checksums hold.
+pub(crate) fn intact_batches(partition: PartitionId, pulled: &[u8]) -> Result<Vec<Batch<'_>>, Error> {
+    let intact = batches(pulled).map(|batch| batch.ok().filter(Batch::crc_matches));
+    let intact = intact.collect::<Option<Vec<_>>>().filter(|_| pulled.len() <= MAX_PAYLOAD_BYTES);
+    intact.ok_or(Error::BadPull(partition))
 }

@@ -33,8 +33,16 @@ impl LaneLogs {
             }
             Frame::Truncate(lane, from) => self.lane(lane).truncate(from),
             Frame::Purge(lane, through) => self.lane(lane).purge(through),
-            Frame::Start { .. } | Frame::Pad | Frame::Pulled(_) => {}
+            Frame::Carried(lane, id) => self.lane(lane).carry(id, at),
+            Frame::Start { .. } | Frame::Pad | Frame::Pulled(_) | Frame::Checkpoint(_) => {}
         }
+    }
+
+    /// The segments that hold an entry.
+    pub fn segments(&self) -> BTreeSet<u32> {
+        let mut last = None;
+        let segments = self.lanes.values().flat_map(|lane| &lane.slots).map(|slot| slot.at.segment());
+        segments.filter(|&segment| last.replace(segment) != Some(segment)).collect()
     }
 
     pub fn lane(&mut self, id: LaneId) -> &mut LaneLog {
@@ -46,7 +54,7 @@ impl LaneLogs {
 pub(crate) struct LaneLog {
     pub vote: Option<Bytes>,
     pub purged: Option<EntryId>,
-    /// Ascending by index, and so by position.
+    /// Ascending by index, and so by position unless some were carried forward.
     slots: VecDeque<Slot>,
     saved_pages: BTreeSet<u64>,
     /// The lowest index appended or truncated since the last checkpoint.
@@ -87,7 +95,24 @@ impl LaneLog {
         while self.slots.back().is_some_and(|last| last.id.index >= from) {
             self.slots.pop_back();
         }
+        self.note_change(from);
+    }
+
+    fn carry(&mut self, id: EntryId, at: Position) {
+        let place = self.slots.partition_point(|slot| slot.id.index < id.index);
+        if let Some(slot) = self.slots.get_mut(place).filter(|slot| slot.id == id) {
+            slot.at = at;
+            self.note_change(id.index);
+        }
+    }
+
+    fn note_change(&mut self, from: LogIndex) {
         self.changed_from = Some(self.changed_from.map_or(from, |changed| changed.min(from)));
+    }
+
+    /// Forgets everything, with the next checkpoint.
+    pub fn clear(&mut self) {
+        *self = Self { saved_pages: std::mem::take(&mut self.saved_pages), ..Self::default() };
     }
 
     fn purge(&mut self, through: EntryId) {
@@ -122,15 +147,6 @@ impl LaneLog {
     pub fn last_before(&self, position: Position) -> Option<LogIndex> {
         let before = self.slots.partition_point(|slot| slot.at < position);
         Some(self.slots[before.checked_sub(1)?].id.index)
-    }
-
-    /// The segments that hold its entries.
-    pub fn segments(&self) -> impl Iterator<Item = u32> {
-        let first_from = |segment| {
-            let place = self.slots.partition_point(|slot| slot.at.segment() < segment);
-            self.slots.get(place).map(|slot| slot.at.segment())
-        };
-        std::iter::successors(first_from(0), move |segment| first_from(segment + 1))
     }
 
     pub fn take_changes(&mut self) -> LogChanges {

@@ -1,12 +1,15 @@
 //! The end of the shared log, in memory: frames become groups here, and the writer takes them away.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use loglane_io::{BLOCK, Stage};
+use tokio::time::Instant;
 
 use crate::frame::{Frame, HEADER_BYTES, Header, Payload, Salt};
 use crate::group::{Group, GroupBuilder};
 use crate::lane_log::LaneLogs;
+use crate::position::is_pack;
 use crate::tail::Tail;
 use crate::{Options, Position};
 
@@ -16,6 +19,9 @@ const MAX_GROUP_BYTES: usize = 4 << 20;
 /// Room for the padding of a segment's last group.
 const MAX_PAD_BYTES: usize = BLOCK + HEADER_BYTES;
 
+/// An entry this old belongs to a lane that cannot purge. It is the most that the log remembers of ages.
+pub(crate) const STUCK_AGE: Duration = Duration::from_secs(90);
+
 pub(crate) type Waiter = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Log {
@@ -23,8 +29,12 @@ pub(crate) struct Log {
     pub tail: Tail,
     /// The end of the contiguous synced prefix.
     pub durable: Position,
-    /// Bytes appended since the store was opened.
+    /// Bytes appended for the lanes since the store was opened, with their padding.
     pub written_bytes: u64,
+    /// Whether the open group has a frame of a lane.
+    is_counted: bool,
+    /// Where the log has ended lately, and when.
+    ends: VecDeque<(Instant, Position)>,
     /// Set once the writer has ended.
     stopped: bool,
     salt: Salt,
@@ -45,6 +55,8 @@ impl Log {
             tail: Tail::new(options.tail_cache_bytes),
             durable: end,
             written_bytes: 0,
+            is_counted: false,
+            ends: [(Instant::now(), end)].into(),
             stopped: false,
             salt,
             segment_bytes: options.segment_bytes,
@@ -63,7 +75,30 @@ impl Log {
     }
 
     pub fn stage(&self, segment: u32) -> Stage {
-        if segment < self.durable.segment() { Stage::Sealed } else { Stage::Growing }
+        if is_pack(segment) || segment < self.durable.segment() { Stage::Sealed } else { Stage::Growing }
+    }
+
+    /// Notes where the log ends now.
+    pub fn note_time(&mut self) {
+        let (now, end) = (Instant::now(), self.end());
+        if self.ends.back().is_none_or(|&(_, last)| last < end) {
+            self.ends.push_back((now, end));
+        }
+        while self.ends.get(1).is_some_and(|&(at, _)| now - at >= STUCK_AGE) {
+            self.ends.pop_front();
+        }
+    }
+
+    /// A position before which all is at least this old.
+    pub fn end_as_of(&self, age: Duration) -> Option<Position> {
+        let now = Instant::now();
+        Some(self.ends[self.ends.partition_point(|&(at, _)| now - at >= age).checked_sub(1)?].1)
+    }
+
+    /// Goes on in a new segment.
+    pub fn seal(&mut self) {
+        self.close_group();
+        self.start_segment();
     }
 
     /// Returns the position of the payload.
@@ -73,9 +108,11 @@ impl Log {
         let needed = HEADER_BYTES + bytes.len() + MAX_PAD_BYTES;
         // A payload larger than a segment gets one to itself, which grows.
         if offset + needed as u64 > self.segment_bytes && offset > HEADER_BYTES as u64 {
-            self.close_group();
-            self.start_segment();
+            self.seal();
         }
+        // A checkpoint's own frame must not make the next checkpoint due.
+        let is_of_a_lane = !matches!(frame, Frame::Checkpoint(_));
+        self.is_counted |= is_of_a_lane;
         self.put_header(frame, bytes.len(), crc);
         let at = self.end();
         if !bytes.is_empty() {
@@ -86,7 +123,9 @@ impl Log {
             self.tail.evict(self.durable);
         }
         self.lanes.apply(frame, at, bytes);
-        self.needs_witness = self.end();
+        if is_of_a_lane {
+            self.needs_witness = self.end();
+        }
         if self.open.len() >= MAX_GROUP_BYTES {
             self.close_group();
         }
@@ -150,6 +189,7 @@ impl Log {
         if self.open.len() > 0 {
             self.full.push_back(self.open.finish(self.lanes.progress));
         }
+        self.is_counted = false;
     }
 
     /// Padding is a frame, since plain zeros could also be frames lost in a torn write.
@@ -166,6 +206,8 @@ impl Log {
         }
         let header = Header { frame, len, payload_crc, durable: self.durable };
         self.open.copy(&header.encode(self.end(), self.salt));
-        self.written_bytes += (HEADER_BYTES + len) as u64;
+        if self.is_counted {
+            self.written_bytes += (HEADER_BYTES + len) as u64;
+        }
     }
 }

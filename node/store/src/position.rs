@@ -3,7 +3,14 @@
 use std::fmt;
 use std::ops::Add;
 
-/// A byte of the shared log: a segment's number and an offset in its file. Later bytes compare greater.
+/// Files are numbered from here if they are packs, and from 1 if they are segments of the log.
+pub(crate) const FIRST_PACK: u32 = 1 << 31;
+
+pub(crate) fn is_pack(number: u32) -> bool {
+    number >= FIRST_PACK
+}
+
+/// A byte of the store: a file's number and an offset in it. Later bytes of the log compare greater.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub(crate) u64);
 
@@ -18,6 +25,16 @@ impl Position {
 
     pub(crate) fn offset(self) -> u64 {
         self.0 & u64::from(u32::MAX)
+    }
+
+    /// Sorts packs before the log, whose batches are younger.
+    pub(crate) fn age_order(self) -> u64 {
+        self.0 ^ u64::from(FIRST_PACK) << 32
+    }
+
+    /// Whether it is in the log, at `floor` or later.
+    pub(crate) fn is_from(self, floor: Option<Self>) -> bool {
+        floor.is_some_and(|floor| floor.age_order() <= self.age_order())
     }
 
     /// The distance from an earlier byte of the same segment.

@@ -108,11 +108,12 @@ fn read_cached(read: &Read, budget: &mut Budget) -> Option<Records> {
     }
     let index = read.lane.index.lock();
     let Some(partition) = index.get(read.partition) else { return Some(records) };
-    if read.from.max(Offset(0)) < partition.recent_from {
+    let from = read.from.max(partition.start);
+    if from < partition.recent_from {
         return None;
     }
     let log = read.lane.shared.log.lock();
-    for extent in partition.recent(read.from) {
+    for extent in partition.recent(from) {
         if extent.last >= read.below || !budget.admit(read, records.len, extent) {
             break;
         }

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use loglane_io::{BLOCK, ReadFile, Stage};
+use loglane_records::{LaneId, LogIndex};
 
+use crate::db::{Db, Saved};
 use crate::frame::{Frame, HEADER_BYTES, Header};
-use crate::lane_log::LaneLogs;
 use crate::segments::{Segment, Segments};
 use crate::{Error, Position};
 
-const WINDOW_BYTES: usize = 1 << 20;
+pub(crate) const WINDOW_BYTES: usize = 1 << 20;
 
-/// Applies every frame after `from` to `lanes`, makes them durable, removes what follows them and returns their end.
-pub(crate) fn recover(segments: &Segments, from: Position, lanes: &mut LaneLogs) -> Result<Position, Error> {
-    let numbers = segments.numbers();
-    let mut replay = Replay { segments, lanes, end: from, durable: from };
+/// Applies every frame after the checkpoint to its logs, makes them durable, removes what follows them and
+/// returns their end.
+pub(crate) fn recover(segments: &Segments, db: &Db, saved: &mut Saved) -> Result<Position, Error> {
+    let numbers = segments.log_numbers();
+    let mut replay = Replay { segments, db, end: saved.end, durable: saved.end, saved };
     let mut ends = Vec::new();
     loop {
         let next = replay.end.segment() + 1;
@@ -33,6 +35,10 @@ pub(crate) fn recover(segments: &Segments, from: Position, lanes: &mut LaneLogs)
         replay.end = Position::new(next, 0);
     }
 
+    if let Some((_, _, error)) = check_entries(segments, replay.saved)?.pop() {
+        return Err(error);
+    }
+
     // After `kill -9`, what could be read is not yet sure to survive a power cut.
     for &end in ends.iter().filter(|end| end.segment() >= replay.durable.segment()) {
         segments.cut(end)?;
@@ -45,9 +51,45 @@ pub(crate) fn recover(segments: &Segments, from: Position, lanes: &mut LaneLogs)
     Ok(replay.end)
 }
 
+/// Looks at the entries that replay has not read. Applied ones in a missing or short file are purged. Returns
+/// each lane's first damaged one among those not applied.
+pub(crate) fn check_entries(
+    segments: &Segments,
+    saved: &mut Saved,
+) -> Result<Vec<(LaneId, LogIndex, Error)>, Error> {
+    let (mut damaged, mut purges) = (Vec::new(), Vec::new());
+    for (&lane, log) in &saved.logs.lanes {
+        let covered = saved.covered.get(&lane).copied();
+        for slot in log.slots(LogIndex(0)..LogIndex(u64::MAX), usize::MAX).filter(|slot| slot.at <= saved.end)
+        {
+            let number = slot.at.segment();
+            if Some(slot.id.index) <= covered {
+                if !segments.get(number).is_ok_and(|file| slot.at.offset() + u64::from(slot.len) <= file.len)
+                {
+                    purges.push(Frame::Purge(lane, slot.id));
+                }
+                continue;
+            }
+            // The page cache must not see the segment that was open, whose end may yet be cut.
+            let stage = if number < saved.end.segment() { Stage::Sealed } else { Stage::Growing };
+            match segments.entry(segments.open(number, stage).as_deref().map_err(Error::clone), lane, slot) {
+                Ok(_) => {}
+                Err(error) if error.is_damage() => {
+                    damaged.push((lane, slot.id.index, error));
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    purges.into_iter().for_each(|purge| saved.logs.apply(purge, Position::default(), &[]));
+    Ok(damaged)
+}
+
 struct Replay<'a> {
     segments: &'a Segments,
-    lanes: &'a mut LaneLogs,
+    db: &'a Db,
+    saved: &'a mut Saved,
     end: Position,
     /// The highest position known to have been durable.
     durable: Position,
@@ -64,7 +106,8 @@ impl Replay<'_> {
             && let Some(payload) = reader.bytes(self.end + HEADER_BYTES, header.len)?
             && header.matches(payload)
         {
-            self.lanes.apply(header.frame, self.end + HEADER_BYTES, payload);
+            self.db.check_sequence(header.frame, self.saved.sequence)?;
+            self.saved.logs.apply(header.frame, self.end + HEADER_BYTES, payload);
             self.end = self.end + HEADER_BYTES + header.len;
             self.durable = self.durable.max(header.durable);
         }
@@ -73,7 +116,7 @@ impl Replay<'_> {
 }
 
 /// Where the log leaves the segment before `number`, if `number` was ever started.
-fn previous_end(segments: &Segments, number: u32) -> Result<Option<Position>, Error> {
+pub(crate) fn previous_end(segments: &Segments, number: u32) -> Result<Option<Position>, Error> {
     Ok(match Reader::open(segments, number, BLOCK)?.header(Position::new(number, 0))? {
         Some(Header { frame: Frame::Start { previous_end }, .. }) => Some(previous_end),
         _ => None,
@@ -100,7 +143,7 @@ fn check_only_torn(segments: &Segments, numbers: &[u32], end: Position, has_next
 }
 
 /// Reads one segment forwards, a window at a time.
-struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     segments: &'a Segments,
     segment: Segment,
     file: Arc<dyn ReadFile>,
@@ -110,7 +153,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn open(segments: &'a Segments, number: u32, window_bytes: usize) -> Result<Self, Error> {
+    pub fn open(segments: &'a Segments, number: u32, window_bytes: usize) -> Result<Self, Error> {
         let mut segment = segments.get(number)?;
         segment.len -= segment.len % BLOCK as u64;
         let file = segments.open(number, Stage::Growing)?;
@@ -129,8 +172,26 @@ impl<'a> Reader<'a> {
         self.bytes(at, HEADER_BYTES)?.map_or(Ok(None), |bytes| segments.header(bytes, at, salt))
     }
 
+    /// The first header at `from` or later, at whatever byte it lies.
+    pub fn next_header(&mut self, mut from: Position) -> Result<Option<(Position, Header)>, Error> {
+        while let Some(block) = self.next_written_block(from.offset()) {
+            from = from.max(Position::new(from.segment(), block));
+            let len = (BLOCK + HEADER_BYTES).min(self.segment.len.saturating_sub(from.offset()) as usize);
+            let Some(bytes) = self.bytes(from, len)?.filter(|_| len >= HEADER_BYTES) else { break };
+            let Some(skipped) = bytes.windows(HEADER_BYTES).position(Header::is_plausible) else {
+                from = from + (len - HEADER_BYTES + 1);
+                continue;
+            };
+            if let Some(header) = self.header(from + skipped)? {
+                return Ok(Some((from + skipped, header)));
+            }
+            from = from + skipped + 1;
+        }
+        Ok(None)
+    }
+
     /// `None` if the file ends too soon.
-    fn bytes(&mut self, at: Position, len: usize) -> Result<Option<&[u8]>, Error> {
+    pub fn bytes(&mut self, at: Position, len: usize) -> Result<Option<&[u8]>, Error> {
         let (start, end) = (at.offset(), at.offset() + len as u64);
         if end > self.segment.len {
             return Ok(None);

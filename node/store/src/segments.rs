@@ -1,13 +1,18 @@
-//! The log's files: their names, their lengths and a few open handles.
+//! The log's segments and the packs: their names, their lengths and a few open handles.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use loglane_io::{Disk, ReadFile, Stage, WriteFile};
+use loglane_records::LaneId;
 use parking_lot::Mutex;
 
-use crate::frame::{BadHeader, FORMAT, Header, Salt};
+use crate::frame::{BadHeader, FORMAT, Frame, HEADER_BYTES, Header, Salt};
+use crate::lane_log::Slot;
+use crate::position::{FIRST_PACK, is_pack};
 use crate::{Error, Position};
 
 /// How many sealed segments stay open between reads.
@@ -34,7 +39,9 @@ impl Segments {
         disk.create_dir(dir).map_err(Error::io("create", dir))?;
         let mut table = BTreeMap::new();
         for (name, len) in disk.list(dir).map_err(Error::io("list", dir))? {
-            let Some((stem, format)) = name.rsplit_once(".log") else { continue };
+            let Some((stem, format)) = name.rsplit_once(".log").or(name.rsplit_once(".pack")) else {
+                continue;
+            };
             let Ok(found) = format.parse::<u32>() else { continue };
             if found > u32::from(FORMAT) {
                 return Err(Error::NewerFormat { path: dir.join(name), found });
@@ -49,8 +56,13 @@ impl Segments {
         Ok(Self { disk, dir: dir.to_owned(), table: Mutex::new(table), open: Mutex::default() })
     }
 
-    pub fn numbers(&self) -> Vec<u32> {
-        self.table.lock().keys().copied().collect()
+    pub fn log_numbers(&self) -> Vec<u32> {
+        self.table.lock().range(..FIRST_PACK).map(|(&number, _)| number).collect()
+    }
+
+    /// Every file's number and length.
+    pub fn lengths(&self) -> Vec<(u32, u64)> {
+        self.table.lock().iter().map(|(&number, segment)| (number, segment.len)).collect()
     }
 
     pub fn get(&self, number: u32) -> Result<Segment, Error> {
@@ -66,15 +78,24 @@ impl Segments {
     }
 
     pub fn path_with(&self, number: u32, salt: Salt) -> PathBuf {
-        self.dir.join(format!("{number:010}-{:08x}.log{FORMAT}", salt.0))
+        let kind = if is_pack(number) { "pack" } else { "log" };
+        self.dir.join(format!("{number:010}-{:08x}.{kind}{FORMAT}", salt.0))
     }
 
+    /// Leaves no file if there is no room for `len` bytes.
     pub fn create(&self, number: u32, salt: Salt, len: u64) -> Result<Arc<dyn WriteFile>, Error> {
         let path = self.path_with(number, salt);
-        let file = self.disk.create(&path, len).map_err(Error::io("create", &path))?;
-        self.sync_dir()?;
+        let file = self.disk.create(&path).map_err(Error::io("create", &path))?;
         self.table.lock().insert(number, Segment { salt, len: 0 });
-        Ok(file)
+        match self.allocate(number, len).and_then(|()| self.sync_dir()) {
+            Ok(()) => Ok(file),
+            Err(error) => self.remove(number).and(Err(error)),
+        }
+    }
+
+    pub fn allocate(&self, number: u32, len: u64) -> Result<(), Error> {
+        let path = self.path(number)?;
+        self.disk.allocate(&path, len).map_err(Error::io("grow", &path))
     }
 
     pub fn note_end(&self, end: Position) {
@@ -92,24 +113,25 @@ impl Segments {
         Ok(())
     }
 
-    /// Whoever has the file open keeps it.
+    /// Whoever has the file open keeps it. One that is gone already is no error.
     pub fn remove(&self, number: u32) -> Result<(), Error> {
-        let path = self.path(number)?;
-        self.table.lock().remove(&number);
+        let Some(segment) = self.table.lock().remove(&number) else { return Ok(()) };
+        let path = self.path_with(number, segment.salt);
         self.open.lock().retain(|(open, _)| *open != number);
-        self.disk.remove(&path).map_err(Error::io("remove", &path))
+        match self.disk.remove(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(Error::io("remove", &path)),
+        }
     }
 
     pub fn sync_dir(&self) -> Result<(), Error> {
         self.disk.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
 
-    pub fn free_bytes(&self) -> Result<u64, Error> {
-        self.disk.free_bytes(&self.dir).map_err(Error::io("measure the free space of", &self.dir))
-    }
-
     pub fn open(&self, number: u32, stage: Stage) -> Result<Arc<dyn ReadFile>, Error> {
-        if let Some((_, file)) = self.open.lock().iter().find(|(open, _)| *open == number) {
+        if stage == Stage::Sealed
+            && let Some((_, file)) = self.open.lock().iter().find(|(open, _)| *open == number)
+        {
             return Ok(file.clone());
         }
         let path = self.path(number)?;
@@ -131,6 +153,31 @@ impl Segments {
                 Err(Error::NewerFormat { path: self.path_with(at.segment(), salt), found: found.into() })
             }
         }
+    }
+
+    /// An entry's payload, verified. `file` is its segment, or why that did not open.
+    pub fn entry(
+        &self,
+        file: Result<&dyn ReadFile, Error>,
+        lane: LaneId,
+        slot: &Slot,
+    ) -> Result<Bytes, Error> {
+        let at = Position(slot.at.0 - HEADER_BYTES as u64);
+        let read = || {
+            let frame = file?.read(at.offset(), HEADER_BYTES + slot.len as usize);
+            let frame = frame.map_err(|cause| self.unreadable(at, cause))?;
+            let payload = frame.slice(HEADER_BYTES..);
+            let is_it = |header: &Header| {
+                [Frame::Entry(lane, slot.id), Frame::Carried(lane, slot.id)].contains(&header.frame)
+                    && header.matches(&payload)
+            };
+            let header = self.header(&frame, at, self.get(at.segment())?.salt)?.filter(is_it);
+            header.map(|_| payload).ok_or_else(|| self.damaged(at))
+        };
+        read().map_err(|cause| match cause.is_damage() {
+            true => Error::DamagedEntry { lane, index: slot.id.index, cause: Box::new(cause) },
+            false => cause,
+        })
     }
 
     pub fn damaged(&self, at: Position) -> Error {

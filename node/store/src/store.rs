@@ -1,32 +1,37 @@
 //! The store as a whole: opening, closing, and the state that its parts share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use loglane_io::Disk;
+use loglane_io::{BLOCK, Disk, offload};
 use loglane_records::LaneId;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 
-use crate::checkpoint::Ledger;
-use crate::db::Db;
+use crate::db::{self, Changes, Db};
 use crate::frame::Salt;
 use crate::index::Index;
+use crate::ledger::Ledger;
 use crate::log::{Log, Waiter};
+use crate::position::{FIRST_PACK, is_pack};
+use crate::room::Room;
 use crate::segments::Segments;
-use crate::writer::Writer;
-use crate::{Checkpoint, Error, LaneStore, recovery};
+use crate::writer::{Output, Writer};
+use crate::{Checkpoint, Error, LaneStore, recovery, salvage};
 
 /// How many reads may be at the disk at once.
 const COLD_READS: usize = 8;
 
 /// How often free space is measured, besides after each new segment and each checkpoint.
 const ROOM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How soon a write of the index is tried again on a full disk.
+const FULL_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -35,9 +40,9 @@ pub struct Options {
     /// Memory for RocksDB's block cache and write buffers.
     pub index_cache_bytes: usize,
     /// The size of a log file, up to 2 GiB. Reads that miss the tail cache are faster from a full one, so
-    /// it is best no larger than that cache.
+    /// it is best no larger than that cache. A small disk gets files of 1/64 of its size.
     pub segment_bytes: u64,
-    /// The free space below which [`Store::has_room`] is false.
+    /// The free space below which [`Store::has_room`] is false; at most an eighth of the disk.
     pub reserve_bytes: u64,
 }
 
@@ -52,6 +57,29 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// How much one step of a rewrite reads, and so about the most that a pack holds.
+    pub(crate) fn pack_bytes(&self) -> usize {
+        (self.segment_bytes as usize / 4).clamp(BLOCK, 16 << 20)
+    }
+}
+
+/// How the store uses its disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// The segments and packs, and how much has been written to them.
+    pub files: usize,
+    pub file_bytes: u64,
+    /// The batches in them, as of the last checkpoint.
+    pub live_bytes: u64,
+    /// Written to packs, and read by the scrub, since the store was opened.
+    pub rewritten_bytes: u64,
+    pub scrubbed_bytes: u64,
+    /// The whole file system.
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
 /// A node's log, index and checkpoints. Its background task runs until [`close`](Self::close).
 #[derive(Clone)]
 pub struct Store {
@@ -61,16 +89,27 @@ pub struct Store {
 
 pub(crate) struct Shared {
     pub options: Options,
-    pub disk: Arc<dyn Disk>,
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    pub room: Room,
     pub segments: Segments,
     pub db: Db,
     pub log: Mutex<Log>,
     pub wake_writer: Notify,
     pub progress: AtomicU64,
+    pub live_bytes: AtomicU64,
+    pub rewritten_bytes: AtomicU64,
+    pub scrubbed_bytes: AtomicU64,
+    /// Set when closing begins, and when it has come to the log.
+    stopping: AtomicBool,
     pub closing: AtomicBool,
+    /// Held for each step that moves or changes stored batches.
+    pub next_pack: tokio::sync::Mutex<u32>,
+    /// Files that may have more damage than is listed.
+    pub suspects: Mutex<BTreeSet<u32>>,
+    pub damage_found: Notify,
     indexes: Mutex<BTreeMap<LaneId, Arc<Mutex<Index>>>>,
     pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
-    has_room: AtomicBool,
     failure: watch::Sender<Option<Error>>,
     cold_reads: Arc<Semaphore>,
     /// Every cold read holds the current one of these locks, shared.
@@ -79,11 +118,11 @@ pub(crate) struct Shared {
 
 impl Store {
     /// Recovers the store in `dir`, or makes an empty one. The caller sees to it that nobody else uses `dir`.
+    /// If the error [is damage](Error::is_damage), a vote or an entry that was reported synced may be lost.
     pub async fn open(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Self, Error> {
         assert!((1..=2 << 30).contains(&options.segment_bytes), "a segment holds up to 2 GiB");
         let dir = dir.to_owned();
-        let (shared, writer) =
-            joined(tokio::task::spawn_blocking(move || recover(disk, &dir, options))).await?;
+        let (shared, writer) = joined(offload(move || recover(disk, &dir, options))).await?;
         let watched = shared.clone();
         let task = tokio::spawn(async move {
             tokio::select! {
@@ -93,6 +132,52 @@ impl Store {
             }
         });
         Ok(Self { shared, task: Arc::new(Some(task).into()) })
+    }
+
+    /// Opens a store that [`open`](Self::open) finds damaged. It keeps the checkpoint, the records and each
+    /// lane's log as far as that is sound; but if the index is damaged, it sets all files aside and starts empty.
+    /// The node must already have given up the identity under which it made its promises.
+    pub async fn salvage(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<Self, Error> {
+        let (its_disk, its_dir, its_options) = (disk.clone(), dir.to_owned(), options.clone());
+        let mend = move || {
+            let parts = Parts::find(&its_disk, &its_dir, &its_options);
+            match parts.and_then(|parts| salvage::skip_damage(&parts)) {
+                Err(cause) if cause.is_damage() => {
+                    tracing::warn!(%cause, "setting all stored data aside, and starting empty");
+                    salvage::set_aside(&*its_disk, &its_dir)
+                }
+                mended => mended,
+            }
+        };
+        joined(offload(mend)).await?;
+        Self::open(disk, dir, options).await
+    }
+
+    /// Deletes what [`salvage`](Self::salvage) has set aside, if anything.
+    pub async fn discard_set_aside(&self) -> Result<(), Error> {
+        self.shared.offload(|shared| salvage::discard_set_aside(&*shared.disk, &shared.dir)).await
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.shared.dir
+    }
+
+    pub fn usage(&self) -> Usage {
+        let (shared, files, space) = (&self.shared, self.shared.segments.lengths(), self.shared.room.space());
+        Usage {
+            files: files.len(),
+            file_bytes: files.iter().map(|(_, len)| len).sum(),
+            live_bytes: shared.live_bytes.load(Ordering::Relaxed),
+            rewritten_bytes: shared.rewritten(),
+            scrubbed_bytes: shared.scrubbed_bytes.load(Ordering::Relaxed),
+            total_bytes: space.total_bytes,
+            free_bytes: space.free_bytes,
+        }
+    }
+
+    /// Whether a lane has trimmed or removed a partition since it was last captured.
+    pub fn has_uncaptured_deletions(&self) -> bool {
+        self.shared.indexes().iter().any(|(_, index)| index.lock().has_deletions)
     }
 
     /// The lanes that have been used, in order.
@@ -116,7 +201,12 @@ impl Store {
 
     /// False while free space is below the reserve, which is kept for everything but records.
     pub fn has_room(&self) -> bool {
-        self.shared.has_room.load(Ordering::Relaxed)
+        self.shared.room.has(0)
+    }
+
+    /// False once half of the reserve is gone. Until then there is room for records that a leader has taken.
+    pub fn takes_copies(&self) -> bool {
+        self.shared.room.has_half_the_reserve()
     }
 
     /// Whether the disk is so far behind that unsynced payloads overfill the tail cache. Appending more
@@ -144,53 +234,87 @@ impl Store {
 
     /// Syncs what was appended, waits for a checkpoint under way, and lets go of the directory.
     pub async fn close(&self) {
-        let ledger = self.shared.ledger.clone().lock_owned().await;
+        self.shared.stopping.store(true, Ordering::Release);
+        let _no_rewrite = self.shared.next_pack.lock().await;
+        let _no_checkpoint = self.shared.ledger.lock().await;
         self.shared.closing.store(true, Ordering::Release);
         self.shared.wake_writer.notify_one();
         if let Some(task) = self.task.lock().await.take() {
             joined(task).await;
         }
-        let shared = self.shared.clone();
-        joined(tokio::task::spawn_blocking(move || shared.db.close())).await;
-        drop(ledger);
+        self.shared.offload(|shared| shared.db.close()).await;
     }
 }
 
-fn recover(disk: Arc<dyn Disk>, dir: &Path, options: Options) -> Result<(Arc<Shared>, Writer), Error> {
-    let segments = Segments::find(disk.clone(), &dir.join("log"))?;
-    let db = Db::open(&dir.join("index"), options.index_cache_bytes)?;
-    let mut saved = db.load()?;
-    let with_entries = saved.logs.lanes.values().flat_map(|lane| lane.segments());
-    for number in with_entries.chain(saved.live_bytes.keys().copied()) {
-        segments.get(number)?;
-    }
-    let end = recovery::recover(&segments, saved.end, &mut saved.logs)?;
+/// What is on disk, before the log is replayed.
+pub(crate) struct Parts {
+    pub segments: Segments,
+    pub room: Room,
+    pub db: Db,
+}
 
+impl Parts {
+    fn find(disk: &Arc<dyn Disk>, dir: &Path, options: &Options) -> Result<Self, Error> {
+        let segments = Segments::find(disk.clone(), &dir.join("log"))?;
+        let room = Room::new(disk.clone(), dir, options.reserve_bytes)?;
+        // Opening RocksDB writes out what its own log holds.
+        room.make(options.index_cache_bytes as u64 / 4)?;
+        Ok(Self { segments, room, db: Db::open(&**disk, dir, options.index_cache_bytes)? })
+    }
+}
+
+fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc<Shared>, Writer), Error> {
+    let Parts { segments, room, db } = Parts::find(&disk, dir, &options)?;
+    let mut saved = db.load()?;
+    let end = recovery::recover(&segments, &db, &mut saved)?;
+
+    let packs: Vec<_> =
+        segments.lengths().into_iter().map(|(number, _)| number).filter(|&it| is_pack(it)).collect();
+    let newest = packs.iter().chain(saved.files.keys()).copied().max();
+    let next_pack = newest.map_or(FIRST_PACK, |newest| FIRST_PACK.max(newest + 1));
+    packs
+        .into_iter()
+        .filter(|it| !saved.files.contains_key(it))
+        .try_for_each(|orphan| segments.remove(orphan))?;
+    let is_whole = |number, reach| segments.get(number).is_ok_and(|file| file.len >= reach);
+    let suspects = saved.files.iter().filter(|(number, file)| !is_whole(**number, file.reach));
+    let suspects = suspects.map(|(&number, _)| number).collect();
+
+    let fitting = (room.space().total_bytes / 64).next_multiple_of(BLOCK as u64);
+    options.segment_bytes = options.segment_bytes.min(fitting.max(BLOCK as u64));
     let (segment, salt) = (end.segment() + 1, Salt(RandomState::new().hash_one(()) as u32));
-    let file = segments.create(segment, salt, options.segment_bytes)?;
     for &lane in saved.logs.lanes.keys() {
         saved.indexes.entry(lane).or_default();
     }
+    let ledger = Ledger::new(saved.sequence, saved.files);
     let shared = Arc::new(Shared {
         progress: AtomicU64::new(saved.logs.progress),
+        live_bytes: AtomicU64::new(ledger.live_bytes()),
+        rewritten_bytes: AtomicU64::new(0),
+        scrubbed_bytes: AtomicU64::new(0),
         log: Mutex::new(Log::resume(end, saved.logs, salt, &options)),
         indexes: Mutex::new(
             saved.indexes.into_iter().map(|(id, index)| (id, Arc::new(index.into()))).collect(),
         ),
-        ledger: Arc::new(Ledger::new(saved.live_bytes).into()),
+        ledger: Arc::new(ledger.into()),
+        next_pack: next_pack.into(),
+        suspects: Mutex::new(suspects),
+        damage_found: Notify::new(),
         options,
         disk,
+        dir: dir.to_owned(),
+        room,
         segments,
         db,
         wake_writer: Notify::new(),
+        stopping: AtomicBool::new(false),
         closing: AtomicBool::new(false),
-        has_room: AtomicBool::new(true),
         failure: watch::Sender::new(None),
         cold_reads: Arc::new(Semaphore::new(COLD_READS)),
         readers: Mutex::default(),
     });
-    shared.measure_room()?;
-    Ok((shared.clone(), Writer::new(shared, salt, segment, file)))
+    let output = Output::create(&shared, segment, salt)?;
+    Ok((shared.clone(), Writer::new(shared, salt, segment, output)))
 }
 
 impl Shared {
@@ -198,8 +322,21 @@ impl Shared {
         self.indexes.lock().entry(lane).or_default().clone()
     }
 
-    pub fn indexes(&self) -> Vec<Arc<Mutex<Index>>> {
-        self.indexes.lock().values().cloned().collect()
+    pub fn find_index(&self, lane: LaneId) -> Option<Arc<Mutex<Index>>> {
+        self.indexes.lock().get(&lane).cloned()
+    }
+
+    pub fn indexes(&self) -> Vec<(LaneId, Arc<Mutex<Index>>)> {
+        self.indexes.lock().iter().map(|(&lane, index)| (lane, index.clone())).collect()
+    }
+
+    pub fn forget_lane(&self, lane: LaneId) {
+        self.indexes.lock().remove(&lane);
+        self.log.lock().lanes.lanes.remove(&lane);
+    }
+
+    pub fn rewritten(&self) -> u64 {
+        self.rewritten_bytes.load(Ordering::Relaxed)
     }
 
     /// Changes the log, and has `waiter` called when all of it is durable.
@@ -236,27 +373,66 @@ impl Shared {
         self.failure.borrow().is_some()
     }
 
-    pub fn measure_room(&self) -> Result<(), Error> {
-        let free_bytes = self.segments.free_bytes()?;
-        let has_room = free_bytes >= self.options.reserve_bytes;
-        if self.has_room.swap(has_room, Ordering::Relaxed) && !has_room {
-            tracing::warn!(
-                free_bytes,
-                "the disk is nearly full; records are refused until there is more room"
-            );
+    pub fn check_running(&self) -> Result<(), Error> {
+        let closed = self.stopping.load(Ordering::Acquire).then_some(Error::Closed);
+        self.failure.borrow().clone().or(closed).map_or(Ok(()), Err)
+    }
+
+    /// Blocks for as long as the disk is full. RocksDB resumes by itself once there is room, with a new log
+    /// of its own, and the same changes made twice come to the same.
+    pub fn write_index(&self, changes: &Changes) -> Result<(), Error> {
+        let mut wanted = 2 * changes.bytes();
+        loop {
+            self.room.make(wanted)?;
+            let written =
+                self.disk.write_beside(Box::new(|| self.db.write(changes).map_err(std::io::Error::other)));
+            match written
+                .map_err(|cause| cause.downcast().unwrap_or_else(Error::io("write the index in", &self.dir)))
+            {
+                Err(error) if error.is_full() && self.check_running().is_ok() => {
+                    std::thread::sleep(FULL_PAUSE)
+                }
+                outcome => return outcome,
+            }
+            // It wants room for a whole write buffer before it resumes.
+            wanted = wanted.max(self.options.index_cache_bytes as u64 / 2);
         }
-        Ok(())
     }
 
     /// Never ends.
     async fn watch_room(self: Arc<Self>) {
         loop {
             tokio::time::sleep(ROOM_INTERVAL).await;
-            let shared = self.clone();
-            if let Err(error) = joined(tokio::task::spawn_blocking(move || shared.measure_room())).await {
+            if let Err(error) = self.offload(|shared| shared.room.measure()).await {
                 self.fail(error);
             }
         }
+    }
+
+    /// Runs `work` on a helper thread.
+    pub async fn offload<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        joined(self.start(work)).await
+    }
+
+    /// If the work finds the index damaged, the store fails, and leaves word of it for the next start.
+    fn start<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        let shared = self.clone();
+        offload(move || {
+            let outcome = work(&shared);
+            if let Some(error) = shared.db.damage.get().filter(|_| !shared.has_failed()) {
+                if let Err(cause) = db::leave_marker(&*shared.disk, &shared.dir) {
+                    tracing::error!(%cause, "cannot note that the index is damaged");
+                }
+                shared.fail(error.clone());
+            }
+            outcome
+        })
     }
 
     /// Runs `read` on a helper thread. No row or segment that it finds a reference to is deleted meanwhile.
@@ -273,11 +449,10 @@ impl Shared {
         read: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> JoinHandle<T> {
         let turn = self.cold_reads.clone().acquire_owned().await;
-        let shared = self.clone();
-        tokio::task::spawn_blocking(move || {
+        self.start(move |shared| {
             let readers = shared.readers.lock().clone();
             let _held = (turn, readers.read());
-            read(&shared)
+            read(shared)
         })
     }
 

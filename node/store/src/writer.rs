@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use loglane_io::{WriteFile, Writing};
+use loglane_io::{BLOCK, WriteFile, Writing};
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
@@ -25,13 +25,33 @@ const MAX_WRITES: usize = 4;
 /// A log that has not grown from one tick to the next is idle.
 const TICK: Duration = Duration::from_millis(250);
 
+/// How soon a full disk is tried again.
+const FULL_PAUSE: Duration = Duration::from_millis(100);
+
+/// A segment's file, and how much space is set aside for it.
+pub(crate) struct Output {
+    file: Arc<dyn WriteFile>,
+    allocated: u64,
+}
+
+impl Output {
+    /// On a disk that is short of room the file starts empty, and grows by steps. It blocks.
+    pub fn create(shared: &Shared, number: u32, salt: Salt) -> Result<Self, Error> {
+        shared.room.measure()?;
+        let whole = shared.options.segment_bytes;
+        let allocated = if shared.room.has(whole) { whole } else { 0 };
+        shared.room.make(allocated)?;
+        Ok(Self { file: shared.segments.create(number, salt, allocated)?, allocated })
+    }
+}
+
 pub(crate) struct Writer {
     shared: Arc<Shared>,
     salt: Salt,
     segment: u32,
-    file: Arc<dyn WriteFile>,
+    output: Output,
     /// The next segment, made ahead of need.
-    spare: Option<JoinHandle<Result<Arc<dyn WriteFile>, Error>>>,
+    spare: Option<JoinHandle<Result<Output, Error>>>,
     writes: VecDeque<Write>,
     zeros: ZeroAhead,
 }
@@ -43,9 +63,9 @@ struct Write {
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, salt: Salt, segment: u32, file: Arc<dyn WriteFile>) -> Self {
+    pub fn new(shared: Arc<Shared>, salt: Salt, segment: u32, output: Output) -> Self {
         let zeros = ZeroAhead::new(shared.options.segment_bytes);
-        Self { shared, salt, segment, file, spare: None, writes: VecDeque::new(), zeros }
+        Self { shared, salt, segment, output, spare: None, writes: VecDeque::new(), zeros }
     }
 
     /// Ends when the store closes or fails, with nothing of its own still touching the disk.
@@ -97,6 +117,7 @@ impl Writer {
                 }
                 () = shared.wake_writer.notified() => {}
                 _ = ticks.tick() => {
+                    shared.log.lock().note_time();
                     let end = shared.log.lock().end();
                     if std::mem::replace(&mut end_at_tick, end) == end && self.writes.is_empty() {
                         self.add_witness();
@@ -134,13 +155,16 @@ impl Writer {
         self.zeros.clear_up_to(group.end).await.map_err(|cause| self.unwritable(self.segment, cause))?;
         if group.start.segment() != self.segment {
             let spare = self.spare.take().unwrap_or_else(|| self.make_spare());
-            self.file = joined(spare).await?;
+            self.output = joined(spare).await?;
             self.segment += 1;
         }
-        let writing = self.file.clone().write(group.start.offset(), group.pieces);
+        if group.end.offset() > self.output.allocated {
+            self.grow(group.end.offset()).await?;
+        }
+        let writing = self.output.file.clone().write(group.start.offset(), group.pieces);
         self.writes.push_back(Write { writing, end: group.end, progress: group.progress });
-        self.zeros.follow(&self.file, group.end, group.end.since(group.start));
-        if self.spare.is_none() && group.end.offset() > self.shared.options.segment_bytes / 8 {
+        self.zeros.follow(&self.output.file, group.end, group.end.since(group.start), self.output.allocated);
+        if self.spare.is_none() && group.end.offset() > self.shared.options.segment_bytes / 4 * 3 {
             self.spare = Some(self.make_spare());
         }
         Ok(())
@@ -161,12 +185,38 @@ impl Writer {
         Error::io("write", &self.shared.segments.path_with(segment, self.salt))(cause)
     }
 
-    fn make_spare(&self) -> JoinHandle<Result<Arc<dyn WriteFile>, Error>> {
-        let (shared, number, salt) = (self.shared.clone(), self.segment + 1, self.salt);
-        tokio::task::spawn_blocking(move || {
-            let file = shared.segments.create(number, salt, shared.options.segment_bytes)?;
-            shared.measure_room()?;
-            Ok(file)
+    /// A write never finds the disk full, since a failed one stops the store. It waits here instead.
+    async fn grow(&mut self, needed: u64) -> Result<(), Error> {
+        let step = (self.shared.options.segment_bytes / 64).next_multiple_of(BLOCK as u64).max(BLOCK as u64);
+        let (number, len) = (self.segment, needed.next_multiple_of(step));
+        let more = len - self.output.allocated;
+        with_room(self.shared.clone(), move |shared| {
+            shared.room.make(more)?;
+            shared.segments.allocate(number, len)?;
+            shared.room.measure()
         })
+        .await?;
+        self.output.allocated = len;
+        Ok(())
+    }
+
+    fn make_spare(&self) -> JoinHandle<Result<Output, Error>> {
+        let (number, salt) = (self.segment + 1, self.salt);
+        tokio::spawn(with_room(self.shared.clone(), move |shared| Output::create(shared, number, salt)))
+    }
+}
+
+/// Makes the attempt on a helper thread, again and again while the disk is full.
+async fn with_room<T: Send + 'static>(
+    shared: Arc<Shared>,
+    attempt: impl Fn(&Shared) -> Result<T, Error> + Copy + Send + 'static,
+) -> Result<T, Error> {
+    loop {
+        match shared.offload(attempt).await {
+            Err(error) if error.is_full() && shared.check_running().is_ok() => {
+                tokio::time::sleep(FULL_PAUSE).await
+            }
+            outcome => return outcome,
+        }
     }
 }

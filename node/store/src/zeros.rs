@@ -20,7 +20,6 @@ const STREAK: usize = 16;
 const MAX_STEP_BYTES: usize = 256 << 10;
 
 pub(crate) struct ZeroAhead {
-    segment_bytes: u64,
     zeros: Bytes,
     small_groups: usize,
     /// Where the zeros written so far end.
@@ -35,7 +34,7 @@ impl ZeroAhead {
         let mut slab = Pool::new(step, 0).take(step);
         (0..step / BLOCK).for_each(|_| slab.push(&[0; BLOCK]));
         let (zeros, frontier) = (slab.share(0..step), Position::default());
-        Self { segment_bytes, zeros, small_groups: 0, frontier, writing: None }
+        Self { zeros, small_groups: 0, frontier, writing: None }
     }
 
     /// Waits until no zeros can land before `end` any more, where they would wipe out frames.
@@ -46,8 +45,9 @@ impl ZeroAhead {
         }
     }
 
-    /// Notes that a group of `len` bytes up to `end` has gone to `file`, and writes more zeros if they are due.
-    pub fn follow(&mut self, file: &Arc<dyn WriteFile>, end: Position, len: usize) {
+    /// Notes that a group of `len` bytes up to `end` has gone to `file`, and writes more zeros if they are due
+    /// and fit in its `allocated` bytes.
+    pub fn follow(&mut self, file: &Arc<dyn WriteFile>, end: Position, len: usize, allocated: u64) {
         self.small_groups = if len <= SMALL_GROUP_BYTES { self.small_groups.saturating_add(1) } else { 0 };
         let step = self.zeros.len();
         // The gap gives the zeros time to land before the log needs their place.
@@ -55,7 +55,7 @@ impl ZeroAhead {
         if self.small_groups >= STREAK
             && self.writing.is_none()
             && start <= end + step
-            && start.offset() + step as u64 <= self.segment_bytes
+            && start.offset() + step as u64 <= allocated
         {
             self.frontier = start + step;
             self.writing = Some((start, file.clone().write(start.offset(), vec![self.zeros.clone()])));

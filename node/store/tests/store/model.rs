@@ -186,7 +186,7 @@ impl World {
 
     /// The only excuse for an error is that the simulated power is cut.
     fn cut_off<T>(&self) -> Option<T> {
-        assert!(self.rig.disk.free_bytes(self.rig.dir.path()).is_err(), "an error on a sound disk");
+        assert!(self.rig.disk.space(self.rig.dir.path()).is_err(), "an error on a sound disk");
         None
     }
 

@@ -111,7 +111,7 @@ async fn damage_fails_only_the_read_that_starts_at_it() {
         for (place, offset) in [(0, 0), (2, 2), (3, 0)] {
             assert_eq!(bytes_of(results[place].as_ref().unwrap()), good(offset));
         }
-        assert!(matches!(lane.entries(LogIndex(0)..LogIndex(1), 0).await, Err(Error::Damaged { .. })));
+        assert!(matches!(lane.entries(LogIndex(0)..LogIndex(1), 0).await, Err(Error::DamagedEntry { .. })));
     }
 }
 

@@ -62,14 +62,15 @@ async fn missing_segment_is_reported() {
             store.close().await;
         }
         rig.disk.remove(&rig.segments()[1].0).unwrap();
-        assert!(matches!(rig.try_open().await, Err(Error::Missing { number: 2, .. })));
+        let error = rig.try_open().await.err().unwrap();
+        assert!(error.is_damage() && error.to_string().contains("file 2 is missing"), "{error}");
     }
 }
 
 #[tokio::test]
 async fn newer_format_is_refused_untouched() {
     let rig = three_segments().await;
-    rig.disk.create(&rig.dir.path().join("log/0000000004-0badcafe.log2"), BLOCK as u64).unwrap();
+    rig.disk.create(&rig.dir.path().join("log/0000000004-0badcafe.log2")).unwrap();
     let files = rig.segments();
     assert!(matches!(rig.try_open().await, Err(Error::NewerFormat { found: 2, .. })));
     assert_eq!(rig.segments(), files);
