@@ -121,29 +121,41 @@ impl Broker {
             (partition.start(), partition.epoch_at(partition.start()), partition.end())
         };
         let store = replica.lane.store();
-        let (base, timestamp) = match query.question {
+        let unreadable = |error| Error::unreadable(id, &error);
+        let batch_at = |from| {
+            self.read_batch(Read {
+                lane: store.clone(),
+                partition: id,
+                from,
+                below: end,
+                max_bytes: 0,
+                zero_copy: false,
+            })
+        };
+        match query.question {
             Seek::Earliest => {
-                return Ok(Some(Found {
-                    offset: start,
-                    timestamp: None,
-                    epoch: start_epoch.unwrap_or(epoch),
-                }));
+                Ok(Some(Found { offset: start, timestamp: None, epoch: start_epoch.unwrap_or(epoch) }))
             }
-            Seek::Latest => return Ok(Some(Found { offset: end, timestamp: None, epoch })),
-            Seek::Tiered => return Ok(None),
-            Seek::Time(timestamp) => (store.find_time(id, timestamp, end).await, Some(timestamp)),
-            Seek::MaxTime => (store.find_max_time(id, end).await, None),
-        };
-        let Some(base) = base.map_err(|error| Error::unreadable(id, &error))? else { return Ok(None) };
-        let first = Read {
-            lane: store.clone(),
-            partition: id,
-            from: base,
-            below: end,
-            max_bytes: 0,
-            zero_copy: false,
-        };
-        search(id, self.read_batch(first).await?, timestamp).await
+            Seek::Latest => Ok(Some(Found { offset: end, timestamp: None, epoch })),
+            Seek::Tiered => Ok(None),
+            Seek::Time(timestamp) => {
+                let mut from = start;
+                // The records that made a batch match may lie below the log start.
+                while let Some(base) =
+                    store.find_time_from(id, timestamp, from, end).await.map_err(unreadable)?
+                {
+                    match search(id, batch_at(base).await?, Some(timestamp), from).await? {
+                        Ok(found) => return Ok(Some(found)),
+                        Err(next) => from = next,
+                    }
+                }
+                Ok(None)
+            }
+            Seek::MaxTime => match store.find_max_time(id, end).await.map_err(unreadable)? {
+                Some(base) => Ok(search(id, batch_at(base).await?, None, base).await?.ok()),
+                None => Ok(None),
+            },
+        }
     }
 
     async fn read_batch(&self, read: Read) -> Result<Bytes, Error> {
@@ -173,17 +185,21 @@ fn admit<'a, Q>(
     }
 }
 
-/// Finds the first record in `bytes` from `timestamp` on, or else from the batch's max timestamp.
+/// Finds the first record in `bytes` from `timestamp` on, or else from the batch's max timestamp. If there is
+/// none from offset `from` on, gives the offset after the batch.
 async fn search(
     partition: PartitionId,
     bytes: Bytes,
     timestamp: Option<i64>,
-) -> Result<Option<Found>, Error> {
+    from: Offset,
+) -> Result<Result<Found, Offset>, Error> {
     let is_quick = bytes.len() <= SEARCH_IN_PLACE_BYTES
         && Batch::parse(&bytes).is_ok_and(|batch| batch.compression() == Compression::None);
     let search = move || {
         let batch = Batch::parse(&bytes)?;
-        let first = batch.first_at_or_after(timestamp.unwrap_or(batch.max_timestamp()))?;
+        let first = batch
+            .first_at_or_after(timestamp.unwrap_or(batch.max_timestamp()), from)?
+            .ok_or(batch.last_offset() + 1);
         let epoch = batch.leader_epoch();
         Ok(first.map(|TimedOffset { offset, timestamp }| Found { offset, timestamp: Some(timestamp), epoch }))
     };
@@ -191,7 +207,7 @@ async fn search(
         search()
     } else {
         let permit = SLOW_SEARCHES.acquire().await.expect("the semaphore is never closed");
-        let task = tokio::task::spawn_blocking(move || {
+        let task = loglane_io::offload(move || {
             let _permit = permit;
             search()
         });

@@ -87,11 +87,11 @@ impl Batch<'_> {
         })
     }
 
-    /// The first record whose timestamp is `timestamp` or later.
-    pub fn first_at_or_after(&self, timestamp: i64) -> Result<Option<TimedOffset>, BatchError> {
+    /// The first record from offset `from` on whose timestamp is `timestamp` or later.
+    pub fn first_at_or_after(&self, timestamp: i64, from: Offset) -> Result<Option<TimedOffset>, BatchError> {
         let mut allowance = MAX_DECOMPRESSED_BYTES;
         self.skim(&mut allowance, |outline| match self.place(&outline) {
-            found if found.timestamp >= timestamp => ControlFlow::Break(found),
+            found if found.timestamp >= timestamp && found.offset >= from => ControlFlow::Break(found),
             _ => ControlFlow::Continue(()),
         })
     }

@@ -57,6 +57,6 @@ impl Validator {
             let _turn = turn;
             work()
         };
-        tokio::task::spawn_blocking(work).await.expect("work on a batch does not panic")
+        loglane_io::offload(work).await.expect("work on a batch does not panic")
     }
 }

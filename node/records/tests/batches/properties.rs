@@ -53,7 +53,7 @@ proptest! {
         let first = records.iter().zip(0..).find(|(record, _)| record.timestamp >= time);
         let expected = first.map(|(record, at)| TimedOffset { offset: Offset(at), timestamp: record.timestamp });
         let bytes = Raw::of(codec, &records).bytes();
-        prop_assert_eq!(Batch::parse(&bytes).unwrap().first_at_or_after(time).unwrap(), expected);
+        prop_assert_eq!(Batch::parse(&bytes).unwrap().first_at_or_after(time, Offset(0)).unwrap(), expected);
     }
 
     #[test]
