@@ -10,8 +10,8 @@ use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Replica;
-use crate::host::Node;
 use crate::lane::Core;
+use crate::node::Node;
 use crate::raft::LogId;
 
 /// Its rows hold the peers' marks. It has no Raft group.

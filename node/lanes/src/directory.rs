@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use crate::Replica;
+use crate::book::BookMsg;
 use crate::link::message::{Claim, Status};
 
 /// A lane's established leader.
@@ -54,6 +55,11 @@ impl Directory {
         self.view.read().leaders.get(&lane).cloned()
     }
 
+    /// The highest term that any node has claimed.
+    pub fn last_term(&self, lane: LaneId) -> Term {
+        self.view.read().terms.get(&lane).copied().unwrap_or_default()
+    }
+
     pub fn presence(&self, node: NodeId) -> Option<Presence> {
         self.view.read().peers.get(&node).copied()
     }
@@ -72,6 +78,11 @@ impl Directory {
 
     pub fn is_stopping(&self) -> bool {
         self.own.borrow().stopping
+    }
+
+    pub fn announce_book(&self, book: BookMsg) {
+        self.own.send_modify(|status| status.book = book);
+        self.touch();
     }
 
     pub fn announce_stopping(&self) {

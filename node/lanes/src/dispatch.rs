@@ -8,13 +8,13 @@ use loglane_records::LaneId;
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::Replica;
-use crate::host::Node;
 use crate::lane::Core;
 use crate::link::message::Message;
 use crate::link::{Incoming, Outgoing};
+use crate::node::Node;
 use crate::raft::network::{answer_append, answer_canvass, answer_transfer};
 use crate::transfer::{install, serve};
+use crate::{Replica, rescue};
 
 /// Members learn of a new lane a moment apart. Holding its first vote request saves an election timeout.
 const OPENING_PATIENCE: Duration = Duration::from_millis(300);
@@ -42,6 +42,7 @@ async fn route(node: &Node, peer: Replica, lane: LaneId, (message, body): Incomi
             .await
             .inspect_err(|error| warn!(%lane, "catch-up will be tried again: {error}")),
         Message::Pull(pull) => Box::pin(serve::answer_pull(node, lane, pull)).await,
+        Message::Survey(()) => rescue::answer_survey(&*core()?),
         Message::Call(()) => {
             let service =
                 node.service().ok_or_else(|| io::Error::other("the node is starting or stopping"))?;

@@ -40,9 +40,22 @@ pub enum StartError {
     )]
     OtherCluster { dir: PathBuf, found: String, expected: String },
     #[error(
-        "{file:?} is missing or damaged; empty the data directory to rejoin the cluster as a new replica"
+        "{file:?} and its copy are missing or damaged; empty the data directory to rejoin as a new replica"
     )]
     BadIdentity { file: PathBuf },
+    #[error(
+        "the data directory {dir:?} belongs to another cluster than the one at {address}; give this node an \
+         empty directory to join that one"
+    )]
+    CannotJoin { dir: PathBuf, address: String },
+    #[error("cannot join through {address}: {reason}")]
+    JoinRefused { address: String, reason: String },
+    #[error("node id {node} is in use by the running node at {address:?}; give this node an id of its own")]
+    IdInUse { node: NodeId, address: String },
+    #[error("node {0} was decommissioned, and its id is never used again; give this node a new id")]
+    RetiredId(NodeId),
+    #[error("nothing was changed: {0}")]
+    CannotRecover(String),
     #[error("node {0} is not among the peers")]
     NotAPeer(NodeId),
     #[error("cannot use {path:?}: {source}")]
@@ -68,6 +81,18 @@ pub enum Fatal {
          catches up from its peers"
     )]
     Reborn,
+    #[error(
+        "this node has been decommissioned; to add the machine again, join with a new node id and an empty \
+         data directory"
+    )]
+    Decommissioned,
     #[error("{0}")]
     Failed(String),
+}
+
+impl Fatal {
+    /// Whether the node should start again at once.
+    pub fn restarts(&self) -> bool {
+        *self == Self::Reborn
+    }
 }

@@ -11,25 +11,22 @@ use futures_util::future::{BoxFuture, join_all};
 use loglane_io::Disk;
 use loglane_records::{LaneId, NodeId, Term};
 use loglane_store::Store;
-use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info};
+use tracing::info;
 
 use crate::checkpoint::{self, ROSTER_LANE};
-use crate::identity::{DataDir, Identity, Manifest};
+use crate::identity::Manifest;
 use crate::lane::Core;
+use crate::link::Target;
 use crate::link::message::{Channel, Message};
-use crate::link::roster::Roster;
-use crate::link::{self, Link, Target};
-use crate::tasks::Tasks;
+use crate::node::Node;
 use crate::transfer::pull::Puller;
-use crate::transfer::throttle::Throttle;
 use crate::transfer::{Source, gate};
 use crate::{
     Fatal, Holding, Lane, Leadership, Machine, Network, Pace, Replica, StartError, Unreachable, dispatch,
-    members, steer,
+    members, rescue, steer,
 };
 
 /// How long a node waits for its fellow founders before it says so.
@@ -38,7 +35,7 @@ const QUIET_FOUNDING: Duration = Duration::from_secs(3);
 pub struct HostConfig {
     pub node: NodeId,
     pub data_dir: PathBuf,
-    /// Every founder's peer address, this node's among them.
+    /// Every founder's peer address, this node's among them. A node that joins has only its own.
     pub peers: BTreeMap<NodeId, String>,
     pub network: Arc<dyn Network>,
     pub disk: Arc<dyn Disk>,
@@ -60,20 +57,29 @@ pub struct Host {
     manifest: Arc<Manifest>,
 }
 
-pub(crate) struct Node {
-    pub link: Arc<Link>,
-    pub store: Store,
-    pub throttle: Throttle,
-    pub raft_log_age: RwLock<Duration>,
-    lanes: RwLock<BTreeMap<LaneId, Arc<Core>>>,
-    service: RwLock<Option<Arc<dyn Service>>>,
-}
-
 impl Host {
     /// Locks the data directory, recovers the store, and waits until the cluster is founded or `stop`.
     pub async fn start(config: HostConfig, stop: CancellationToken) -> Result<Self, StartError> {
+        Self::enter(config, None, stop).await
+    }
+
+    /// As `start`, but an empty node joins the cluster of the member whose peer address is `address`. A
+    /// member needs that address no more.
+    pub async fn join(
+        config: HostConfig,
+        address: String,
+        stop: CancellationToken,
+    ) -> Result<Self, StartError> {
+        Self::enter(config, Some(&address), stop).await
+    }
+
+    async fn enter(
+        config: HostConfig,
+        join: Option<&str>,
+        stop: CancellationToken,
+    ) -> Result<Self, StartError> {
         let retention_bytes = config.raft_log_retention_bytes;
-        let node = Arc::new(Node::open(config).await?);
+        let node = Arc::new(Node::open(config, join, &stop).await?);
         let handler = node.clone();
         node.link.start(Arc::new(move |peer, lane, request| {
             Box::pin(dispatch::answer(handler.clone(), peer, lane, request))
@@ -88,6 +94,7 @@ impl Host {
             }
         };
         let outcome = tokio::select! {
+            biased;
             () = founding => Ok(()),
             () = stop.cancelled() => Err(StartError::Stopped),
             fatal = node.link.tasks.failed() => Err(StartError::Founding(fatal)),
@@ -136,7 +143,34 @@ impl Host {
         tasks.spawn(members::tend(core()));
         tasks.spawn(members::watch_disk(core()));
         tasks.spawn(gate::keep_open(self.node.clone(), core()));
+        tasks.spawn(rescue::watch(core()));
         Ok(lane)
+    }
+
+    /// Stops this node's replica of a retired data lane, if it is open, and deletes all that it stored.
+    pub async fn close_lane(&self, id: LaneId) -> io::Result<()> {
+        if [LaneId::CONTROL, ROSTER_LANE].contains(&id) || !self.node.store.lanes().contains(&id) {
+            return Ok(());
+        }
+        // On a task of its own, so that a caller who gives up leaves no lane half closed.
+        let node = self.node.clone();
+        tokio::spawn(async move { node.discard_lane(id).await }).await?.map_err(io::Error::other)
+    }
+
+    /// Puts a node out of the cluster for good. Every node hears of it, and that one stops.
+    pub fn forget(&self, node: NodeId) {
+        self.node.link.change_book(|roster| roster.identity.book.forget(node));
+    }
+
+    /// Hands a lane that this node leads to its preferred leader now. Returns whether that one leads.
+    pub async fn elect_preferred(&self, lane: LaneId) -> bool {
+        let Some(core) = self.node.core(lane) else { return false };
+        let preferred = core.wanted_members().voters.first().copied();
+        if let Some((successor, _)) = core.successors().into_iter().find(|(it, _)| Some(it.node) == preferred)
+        {
+            core.hand_over(successor).await;
+        }
+        self.leadership(lane).is_some_and(|led| Some(led.leader) == preferred)
     }
 
     /// Pulls what this node's replica of `into` lacks of `holdings` from the replicas of `from` on `nodes`,
@@ -202,7 +236,7 @@ impl Host {
         self.node.link.directory.is_alive(node)
     }
 
-    /// Changes when a leadership or a node's liveness may have.
+    /// Changes when a leadership, a lane's members or a node's liveness may have.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.node.link.directory.changes()
     }
@@ -245,77 +279,5 @@ impl Host {
     /// Stops every lane and task, checkpoints, and frees the data directory.
     pub async fn close(&self) {
         self.node.close().await;
-    }
-}
-
-impl Node {
-    async fn open(config: HostConfig) -> Result<Self, StartError> {
-        let nodes: Vec<_> = config.peers.keys().copied().collect();
-        if !nodes.contains(&config.node) {
-            return Err(StartError::NotAPeer(config.node));
-        }
-        let dir = DataDir::lock(&config.data_dir)?;
-        let stored = dir.load(config.node, &nodes)?;
-        let mut roster = Roster::new(stored.clone().unwrap_or_else(|| Identity::fresh(config.node)), nodes);
-        if stored.as_ref().is_some_and(|identity| identity.founded) {
-            link::probe(&mut roster, &dir, &*config.network, &config.peers).await?;
-        }
-        if stored.as_ref() != Some(&roster.identity) {
-            dir.save(&roster.identity)?;
-        }
-
-        let store = Store::open(config.disk, &dir.store_path(), config.store).await?;
-        let recovered = roster.recover(store.progress(), store.lane(ROSTER_LANE).rows()?);
-        recovered.map_err(|source| StartError::Checkpoint { lane: ROSTER_LANE, source })?;
-        let link = Link::new(roster, dir, config.peers, config.network, store.clone(), Tasks::default());
-        let (throttle, lanes, service) = Default::default();
-        let raft_log_age = checkpoint::RAFT_LOG_AGE.into();
-        Ok(Self { link: Arc::new(link), store, throttle, raft_log_age, lanes, service })
-    }
-
-    pub fn open_core(&self, lane: LaneId) -> io::Result<Arc<Core>> {
-        self.core(lane).ok_or_else(|| io::Error::other(format!("lane {lane} is not open here")))
-    }
-
-    pub fn core(&self, lane: LaneId) -> Option<Arc<Core>> {
-        self.lanes.read().get(&lane).cloned()
-    }
-
-    pub fn cores(&self) -> Vec<Arc<Core>> {
-        self.lanes.read().values().cloned().collect()
-    }
-
-    pub fn service(&self) -> Option<Arc<dyn Service>> {
-        self.service.read().clone()
-    }
-
-    async fn close(&self) {
-        self.service.write().take();
-        self.link.tasks.stop().await;
-        for core in self.cores() {
-            core.tasks.stop().await;
-        }
-        let orderly = async {
-            for core in self.cores() {
-                core.raft.shutdown().await.ok();
-            }
-            checkpoint::take(self).await
-        };
-        // Nothing is ever synced after the store has failed, so Raft might wait for ever.
-        tokio::select! {
-            biased;
-            _ = self.store.failed() => {}
-            taken = orderly => if let Err(cause) = taken {
-                error!("cannot write the last checkpoint: {cause}");
-            },
-        }
-        for core in std::mem::take(&mut *self.lanes.write()).into_values() {
-            core.shared.change(|state| {
-                state.end_run();
-                state.proposals.give_up();
-            });
-        }
-        self.store.close().await;
-        self.link.dir.unlock();
     }
 }

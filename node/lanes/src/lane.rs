@@ -11,6 +11,7 @@ use loglane_store::{LaneStore, Store};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, LogIdOptionExt, ReadPolicy, type_config::alias};
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::link::Link;
@@ -20,7 +21,7 @@ use crate::raft::network::{Clients, Followers};
 use crate::raft::{self, HEARTBEAT, LEASE, Metrics, Raft, Types};
 use crate::tasks::Tasks;
 use crate::transfer::{Requirement, Source};
-use crate::{Holding, Machine, NotLeader, Replica, StartError, Ticket};
+use crate::{Holding, Machine, Members, NotLeader, Replica, StartError, Ticket};
 
 /// How long a request waits for a leadership that is about to begin or end here.
 const TURN_PATIENCE: Duration = Duration::from_millis(500);
@@ -45,6 +46,8 @@ pub(crate) struct Core {
     /// Locked during an install.
     pub last_installed: tokio::sync::Mutex<Option<Instant>>,
     pub followers: Followers,
+    /// What `Lane::set_members` last asked for.
+    pub wanted: watch::Sender<Option<Members>>,
     pub in_sync_count: AtomicUsize,
     pub tasks: Tasks,
     /// Each `Tailing` holds a reference.
@@ -126,6 +129,19 @@ impl<M: Machine> Lane<M> {
         self.core.is_caught_up()
     }
 
+    /// The members that this replica works towards whenever it leads. The first voter is the preferred
+    /// leader. A node votes only once it has caught up, and no step leaves the lane without a live majority.
+    pub fn set_members(&self, voters: &[NodeId], learners: &[NodeId]) {
+        let wanted =
+            (!voters.is_empty()).then(|| Members { voters: voters.into(), learners: learners.into() });
+        self.core.wanted.send_if_modified(|known| std::mem::replace(known, wanted.clone()) != wanted);
+    }
+
+    /// The members as this replica has applied them, in order of node id.
+    pub fn members(&self) -> Members {
+        self.state.lock().meta.last_membership.membership().into()
+    }
+
     /// How many voters are keeping up, the leader among them; 0 unless this node leads.
     pub fn in_sync_count(&self) -> usize {
         self.core.in_sync_count.load(Ordering::Relaxed)
@@ -186,11 +202,20 @@ impl Core {
             link,
             followers,
             tasks,
+            wanted: Default::default(),
             handing_over: Default::default(),
             last_installed: Default::default(),
             in_sync_count: Default::default(),
             tailers: Default::default(),
         })
+    }
+
+    /// Tells whoever waits for this replica that it has stopped.
+    pub fn end(&self) {
+        self.shared.change(|state| {
+            state.end_run();
+            state.proposals.give_up();
+        });
     }
 
     pub fn is_tailed(&self) -> bool {

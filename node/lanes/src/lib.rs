@@ -6,6 +6,7 @@
 //!
 //! This crate does not know what the commands mean, nor anything of Kafka's or gRPC's protocol.
 
+mod book;
 mod checkpoint;
 mod directory;
 mod dispatch;
@@ -16,9 +17,13 @@ mod lane;
 mod link;
 mod machine;
 mod members;
+mod node;
 mod proposals;
 mod raft;
+mod recovery;
 mod replica;
+mod rescue;
+pub mod sim;
 mod steer;
 mod tasks;
 mod transfer;
@@ -29,6 +34,8 @@ pub use host::{Host, HostConfig, Service};
 pub use lane::{Lane, Leader, Tailing};
 pub use link::network::{Connection, Network, Tcp};
 pub use machine::{Applied, BadRow, Machine};
+pub use members::Members;
 pub use proposals::{Failure, Ticket};
+pub use recovery::Recovery;
 pub use replica::Replica;
 pub use transfer::{Holding, Pace};

@@ -1,17 +1,18 @@
-//! What a leader does about its lane's members: it replaces lost incarnations, gives the lead back to
-//! the preferred node, and gives it up when its own disk is stuck.
+//! What a leader does about its lane's members: it adds and removes nodes, replaces lost incarnations,
+//! gives the lead back to the preferred node, and gives it up when it is unfit itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_records::{LaneId, NodeId};
 use openraft::{ChangeMembers, EmptyNode, LogIdOptionExt};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::Replica;
 use crate::lane::Core;
-use crate::raft::Metrics;
+use crate::raft::{Membership, Metrics};
 
 const ROUND: Duration = Duration::from_millis(250);
 /// The preferred node keeps up for this long before it gets the lead, so that a node that keeps
@@ -23,22 +24,64 @@ const HANDOVER_BACKOFF: Duration = Duration::from_secs(10);
 const DISK_PATIENCE: Duration = Duration::from_secs(2);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The nodes that hold a lane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Members {
+    pub voters: Vec<NodeId>,
+    pub learners: Vec<NodeId>,
+}
+
+impl From<&Membership> for Members {
+    fn from(membership: &Membership) -> Self {
+        let voters: BTreeSet<_> = membership.voter_ids().map(node_of).collect();
+        let all: BTreeSet<_> = membership.nodes().map(|(&id, _)| node_of(id)).collect();
+        Self { learners: all.difference(&voters).copied().collect(), voters: voters.into_iter().collect() }
+    }
+}
+
+impl Core {
+    /// Unless told otherwise a data lane wants its first members' nodes, and the control lane those it has.
+    pub(crate) fn wanted_members(&self) -> Members {
+        if let Some(wanted) = &*self.wanted.borrow() {
+            return wanted.clone();
+        }
+        let first = self.first_members.iter().map(|member| member.node);
+        if self.id != LaneId::CONTROL {
+            return Members { voters: first.collect(), learners: Vec::new() };
+        }
+        let mut members = self.metrics(|metrics| Members::from(metrics.membership_config.membership()));
+        members.voters.sort_by_key(|&node| node != self.link.me.node);
+        members
+    }
+
+    /// The Raft id of the node's running incarnation.
+    pub(crate) fn present(&self, node: NodeId) -> Option<u64> {
+        let me = Some(self.link.me).filter(|me| me.node == node);
+        me.or_else(|| Some(self.link.directory.presence(node)?.replica)).map(Replica::to_bits)
+    }
+}
+
 pub(crate) async fn tend(core: Arc<Core>) {
-    let mut return_at = Instant::now() + PROBATION;
+    let (mut return_at, mut asked) = (Instant::now() + PROBATION, core.wanted.subscribe());
     loop {
         // A replica has caught up when it holds what was committed a round ago.
         let required_end = core.metrics(|metrics| metrics.local_committed.next_index());
-        sleep(ROUND).await;
-        let leading = core.leading_term().is_some();
-        if leading && let Some(change) = core.metrics(|metrics| next_change(&core, metrics, required_end)) {
+        timeout(ROUND, asked.changed()).await.ok();
+        if core.leading_term().is_none() {
+            return_at = return_at.max(Instant::now() + PROBATION);
+            continue;
+        }
+        let wanted = core.wanted_members();
+        if let Some(change) = core.metrics(|metrics| next_change(&core, metrics, &wanted, required_end)) {
             info!(lane = %core.id, "changing members: {}", describe(&change));
             // Whatever comes of it, the next round starts from the membership as it then is.
-            timeout(CHANGE_TIMEOUT, core.raft.change_membership(change, false)).await.ok();
+            timeout(CHANGE_TIMEOUT, core.raft.change_membership(change, true)).await.ok();
         }
 
-        let preferred = core.first_members.first().map(|member| member.node);
-        let fit =
-            |&(voter, end): &(Replica, u64)| leading && Some(voter.node) == preferred && end >= required_end;
+        // A leader that is to lose its vote makes way for any voter that stays.
+        let heirs =
+            if wanted.voters.contains(&core.link.me.node) { &wanted.voters[..1] } else { &wanted.voters };
+        let fit = |&(voter, end): &(Replica, u64)| heirs.contains(&voter.node) && end >= required_end;
         match core.successors().into_iter().find(fit) {
             None => return_at = return_at.max(Instant::now() + PROBATION),
             Some((successor, _)) if return_at <= Instant::now() && !core.hand_over(successor).await => {
@@ -66,8 +109,13 @@ pub(crate) async fn watch_disk(core: Arc<Core>) {
     }
 }
 
-/// One step towards a membership in which each node votes with its present incarnation.
-fn next_change(core: &Core, metrics: &Metrics, required_end: u64) -> Option<ChangeMembers<u64, EmptyNode>> {
+/// One step towards the wanted members, each with its present incarnation.
+fn next_change(
+    core: &Core,
+    metrics: &Metrics,
+    wanted: &Members,
+    required_end: u64,
+) -> Option<ChangeMembers<u64, EmptyNode>> {
     let membership = metrics.membership_config.membership();
     let voters = match &membership.get_joint_config()[..] {
         [voters] => voters,
@@ -75,23 +123,41 @@ fn next_change(core: &Core, metrics: &Metrics, required_end: u64) -> Option<Chan
         [.., voters] => return Some(ChangeMembers::ReplaceAllVoters(voters.clone())),
         [] => return None,
     };
-    let present =
-        |id: u64| core.link.directory.presence(Replica::from_bits(id).node).map(|p| p.replica.to_bits());
-    let superseded = |id: &u64| present(*id).is_some_and(|present| present != *id);
-
-    let dead_learners: BTreeSet<_> = membership.non_write_voter_ids().filter(superseded).collect();
-    if !dead_learners.is_empty() {
-        return Some(ChangeMembers::RemoveNodes(dead_learners));
+    let wanted_nodes = || wanted.voters.iter().chain(&wanted.learners).copied();
+    let is_superseded = |id: u64| core.present(node_of(id)).is_some_and(|present| present != id);
+    let is_spare = |&id: &u64| is_superseded(id) || wanted_nodes().all(|node| node != node_of(id));
+    let spare: BTreeSet<_> = membership.non_write_voter_ids().filter(is_spare).collect();
+    if !spare.is_empty() {
+        return Some(ChangeMembers::RemoveNodes(spare));
     }
-    voters.iter().copied().filter(superseded).find_map(|old| {
-        let new = present(old)?;
-        if membership.get_node(&new).is_none() {
-            return Some(ChangeMembers::AddNodes([(new, EmptyNode {})].into()));
-        }
-        let matched = *metrics.replication.as_ref()?.get(&new)?;
-        let replaced = voters.iter().map(|&voter| if voter == old { new } else { voter });
-        (matched.next_index() >= required_end).then(|| ChangeMembers::ReplaceAllVoters(replaced.collect()))
-    })
+    let present = wanted_nodes().filter_map(|node| core.present(node));
+    let new: BTreeMap<_, _> =
+        present.filter(|id| membership.get_node(id).is_none()).map(|id| (id, EmptyNode {})).collect();
+    if !new.is_empty() {
+        return Some(ChangeMembers::AddNodes(new));
+    }
+
+    let has_caught_up = |id: &u64| {
+        let matched = metrics.replication.as_ref().and_then(|all| *all.get(id)?);
+        matched.next_index() >= required_end && !core.link.directory.is_waiting(node_of(*id), core.id)
+    };
+    let mut target = voters.clone();
+    for ready in wanted.voters.iter().filter_map(|&node| core.present(node)).filter(has_caught_up) {
+        target.retain(|&voter| node_of(voter) != node_of(ready));
+        target.insert(ready);
+    }
+    // A running voter leaves only once those that replace it are in.
+    let is_running = |id: u64| core.present(node_of(id)) == Some(id);
+    let is_complete = wanted.voters.iter().all(|&node| target.iter().any(|&voter| node_of(voter) == node));
+    target.retain(|&id| {
+        id == metrics.id || wanted.voters.contains(&node_of(id)) || (is_running(id) && !is_complete)
+    });
+    let has_majority = target.iter().filter(|&&id| is_running(id)).count() > target.len() / 2;
+    (target != *voters && has_majority).then_some(ChangeMembers::ReplaceAllVoters(target))
+}
+
+fn node_of(id: u64) -> NodeId {
+    Replica::from_bits(id).node
 }
 
 fn describe(change: &ChangeMembers<u64, EmptyNode>) -> String {

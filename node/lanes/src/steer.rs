@@ -77,13 +77,17 @@ pub(crate) async fn propose(core: Arc<Core>) {
 pub(crate) async fn follow_raft(core: Arc<Core>) {
     let (mut metrics, mut votes) = (core.raft.metrics(), core.raft.watch_vote_progress());
     let mut in_sync = InSync::default();
-    let (mut announced, mut last_campaign) = (None, Instant::now());
+    let (mut announced, mut membership, mut last_campaign) = (None, None, Instant::now());
     loop {
         let settled = core.shared.settled.notified();
         if let Err(error) = &metrics.borrow_and_update().running_state {
             return core.link.tasks.fail(Fatal::Failed(format!("lane {} has stopped: {error}", core.id)));
         }
         align_run(&core);
+        let applied = *core.shared.state.lock().meta.last_membership.log_id();
+        if std::mem::replace(&mut membership, applied) != applied {
+            core.link.directory.touch();
+        }
 
         let term = core.leading_term();
         let claim = term.map(|term| (term, in_sync.update(&core, term)));
@@ -104,6 +108,7 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
         // Metrics change with every entry, so they are watched only while a run is about to start.
         let starting = term.is_none() && core.metrics(|m| m.state.is_leader() || m.state.is_candidate());
         tokio::select! {
+            biased;
             () = sleep(if turn.is_some() { VIGIL } else { HEARTBEAT }) => {}
             Ok(()) = votes.changed() => {}
             Ok(()) = metrics.changed(), if starting => {}
@@ -226,6 +231,7 @@ impl Core {
         self.link.directory.announce(self.id, None);
         let mut changes = self.link.directory.changes();
         let transferred = tokio::select! {
+            biased;
             transferred = self.transfer(successor, term) => transferred,
             _ = changes.wait_for(|()| !self.is_willing(successor)) => false,
         };

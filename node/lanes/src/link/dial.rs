@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_records::{LaneId, NodeId};
+use loglane_records::LaneId;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tracing::info;
@@ -13,25 +13,28 @@ use tracing::info;
 use super::message::{Channel, Message};
 use super::roster::Boot;
 use super::wire::Wire;
-use super::{Line, Link, Request};
+use super::{Line, Link, Peer, Request};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Keeps one line to one peer open for as long as the node runs.
-pub(super) async fn keep_open(link: Arc<Link>, node: NodeId, channel: Channel) {
-    let peer = &link.peers[&node];
+/// Keeps one line to one peer open for as long as both are in the cluster.
+pub(super) async fn keep_open(link: Arc<Link>, peer: Arc<Peer>, channel: Channel) {
+    peer.dropped.run_until_cancelled(redial(&link, &peer, channel)).await;
+}
+
+async fn redial(link: &Link, peer: &Peer, channel: Channel) {
     let mut pause = FIRST_PAUSE;
     loop {
         let redial = peer.redial.notified();
-        if let Some((wire, boot)) = link.dial(node, channel).await {
+        if let Some((wire, boot)) = link.dial(peer, channel).await {
             let (requests, queue) = mpsc::unbounded_channel();
             *peer.line(channel).lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
             link.directory.touch();
-            let Err(error) = converse(&link, wire, boot, channel, queue).await;
+            let Err(error) = converse(link, wire, boot, channel, queue).await;
             *peer.line(channel).lock() = None;
             if channel == Channel::Heartbeats {
-                info!(%node, "lost a peer: {error}");
+                info!(node = %peer.node, "lost a peer: {error}");
             }
             pause = FIRST_PAUSE;
             tokio::time::sleep(pause).await;

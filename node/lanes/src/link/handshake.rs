@@ -1,51 +1,22 @@
 //! The exchange of hellos that opens a connection, and what this node does about its outcome.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use loglane_records::NodeId;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::Link;
 use super::message::{Channel, Header, Hello, Message};
 use super::network::Network;
 use super::roster::{Boot, Roster, Verdict};
 use super::wire::{Event, Wire, garbled};
-use crate::identity::{DataDir, Identity};
-use crate::{Fatal, Replica, StartError};
+use super::{Link, Peer};
+use crate::book::Book;
+use crate::{Fatal, Replica};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
-const PROBE_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Asks the peers which cluster they are in, so that a directory of another is refused untouched.
-pub(crate) async fn probe(
-    roster: &mut Roster,
-    dir: &DataDir,
-    network: &dyn Network,
-    addresses: &BTreeMap<NodeId, String>,
-) -> Result<(), StartError> {
-    let others = addresses.iter().filter(|(node, _)| **node != roster.identity.me.node);
-    let ask = |address| timeout(PROBE_TIMEOUT, introduce(network, address, || roster.hello(Channel::Probe)));
-    let answers = join_all(others.map(|(_, address)| ask(address.as_str()))).await;
-    answers.into_iter().flatten().flatten().for_each(|(_, hello)| roster.remember(&hello));
-    check_cluster(roster, dir)
-}
-
-fn check_cluster(roster: &Roster, dir: &DataDir) -> Result<(), StartError> {
-    match (roster.outvoted_by(), &roster.identity.manifest) {
-        (Some(expected), Some(own)) => Err(StartError::OtherCluster {
-            dir: dir.path().into(),
-            found: own.cluster_id.clone(),
-            expected: expected.into(),
-        }),
-        _ => Ok(()),
-    }
-}
-
-async fn introduce(
+pub(super) async fn introduce(
     network: &dyn Network,
     address: &str,
     own: impl Fn() -> Hello,
@@ -60,7 +31,7 @@ fn say(wire: &mut Wire, hello: Hello) {
     wire.queue(&Header { message: Some(Message::Hello(hello)), ..Header::default() }, vec![]);
 }
 
-async fn hear(wire: &mut Wire) -> io::Result<Hello> {
+pub(super) async fn hear(wire: &mut Wire) -> io::Result<Hello> {
     loop {
         if let Event::Frame(frame) = wire.next().await? {
             return match frame.header.message {
@@ -72,18 +43,22 @@ async fn hear(wire: &mut Wire) -> io::Result<Hello> {
 }
 
 impl Link {
-    /// Opens a connection to `node`, if it is there and both accept each other.
-    pub(super) async fn dial(&self, node: NodeId, channel: Channel) -> Option<(Wire, Boot)> {
-        let was_founded = *self.founded.borrow();
-        let exchange =
-            introduce(&*self.network, &self.peers[&node].address, || self.roster.lock().hello(channel));
+    /// Opens a connection to the peer, if it is there and both accept each other.
+    pub(super) async fn dial(&self, to: &Peer, channel: Channel) -> Option<(Wire, Boot)> {
+        let (was_founded, address) = (*self.founded.borrow(), self.roster.lock().address(to.node)?);
+        let exchange = introduce(&*self.network, &address, || self.roster.lock().hello(channel));
         let (mut wire, hello) = timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?.ok()?;
         let peer = Boot::from(&hello);
-        if peer.replica.node != node {
-            self.complain(node, format!("node {} answers at its address", peer.replica.node));
+        if peer.replica.node != to.node {
+            to.complain(format!("node {} answers at its address", peer.replica.node));
             return None;
         }
-        let verdict = self.learn(&hello);
+        let verdict = self.change_identity(|roster| roster.learn(&hello))?;
+        match &verdict {
+            Verdict::Stranger(reason) => to.complain(reason.clone()),
+            Verdict::Behind => to.complain("its disk has lost writes that it had acknowledged".into()),
+            Verdict::Member | Verdict::NotYet => {}
+        }
         if hello.you_are_behind && !matches!(verdict, Verdict::Stranger(_)) {
             self.be_reborn();
             return None;
@@ -97,14 +72,21 @@ impl Link {
         let exchange = async {
             let hello = hear(wire).await.ok()?;
             let peer = Boot::from(&hello);
-            let (verdict, is_news, own) = {
-                let roster = self.roster.lock();
+            let your_id_is_at = self.rival_of(&hello);
+            let (verdict, is_news, own) = self.change_identity(|roster| {
+                if roster.is_recalled_by(&hello) {
+                    roster.adopt(&hello);
+                } else if roster.is_of_this_cluster(&hello) && hello.channel() != Channel::Probe {
+                    roster.read_book(&hello.book);
+                }
                 (roster.judge(&hello), roster.is_news(&hello), roster.hello(hello.channel()))
-            };
-            if is_news || verdict == Verdict::Member {
-                self.peers[&peer.replica.node].redial.notify_waiters();
+            })?;
+            if let Some(known) = self.peers.read().get(&peer.replica.node)
+                && (is_news || verdict == Verdict::Member)
+            {
+                known.redial.notify_waiters();
             }
-            say(wire, Hello { you_are_behind: verdict == Verdict::Behind, ..own });
+            say(wire, Hello { you_are_behind: verdict == Verdict::Behind, your_id_is_at, ..own });
             wire.flush().await.ok()?;
             wire.trust();
             (verdict == Verdict::Member).then(|| (peer, hello.channel()))
@@ -112,50 +94,57 @@ impl Link {
         timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?
     }
 
-    fn learn(&self, hello: &Hello) -> Verdict {
-        let node = Replica::from_bits(hello.replica).node;
-        let mut roster = self.roster.lock();
-        let before = roster.identity.clone();
-        let verdict = roster.learn(hello);
-        if roster.identity != before {
-            if let Err(error) = self.dir.save(&roster.identity) {
-                roster.identity = before;
-                self.tasks.fail(Fatal::Failed(error.to_string()));
-                return Verdict::NotYet;
-            }
-            self.founded.send_replace(roster.identity.founded);
-            self.peers.values().for_each(|peer| peer.redial.notify_waiters());
-        }
-        if let Err(error) = check_cluster(&roster, &self.dir) {
-            self.tasks.fail(Fatal::Failed(error.to_string()));
-        }
-        match &verdict {
-            Verdict::Stranger(reason) => self.complain(node, reason.clone()),
-            Verdict::Behind => {
-                self.complain(node, "its disk has lost writes that it had acknowledged".into())
-            }
-            Verdict::Member | Verdict::NotYet => {}
-        }
-        verdict
+    /// The address of a running node that has the caller's id, but neither its disk nor its address.
+    fn rival_of(&self, hello: &Hello) -> Option<String> {
+        let caller = Replica::from_bits(hello.replica);
+        let running =
+            if caller.node == self.me.node { self.me } else { self.directory.presence(caller.node)?.replica };
+        let address = self.roster.lock().identity.book.address(caller.node)?.to_owned();
+        (running != caller && Book::from(&hello.book).address(caller.node) != Some(&address))
+            .then_some(address)
     }
 
-    fn complain(&self, node: NodeId, reason: String) {
-        if let Some(peer) = self.peers.get(&node)
-            && std::mem::replace(&mut *peer.complaint.lock(), reason.clone()) != reason
-        {
-            warn!(%node, "refusing a peer: {reason}");
+    /// Stores any step of the founding before a hello can tell of it. `None` if that fails.
+    fn change_identity<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> Option<T> {
+        let mut roster = self.roster.lock();
+        let before = roster.identity.clone();
+        let outcome = change(&mut roster);
+        if (&roster.identity.manifest, roster.identity.founded) != (&before.manifest, before.founded) {
+            let revision = roster.next_revision();
+            if let Err(error) = self.dir.save(&roster.identity, revision) {
+                roster.identity = before;
+                self.tasks.fail(Fatal::Failed(error.to_string()));
+                return None;
+            }
+            self.founded.send_replace(roster.identity.founded);
         }
+        if roster.identity != before {
+            self.book_changed.notify_one();
+            self.peers.read().values().for_each(|peer| peer.redial.notify_waiters());
+        }
+        if let Err(error) = roster.check_cluster(self.dir.path()) {
+            self.tasks.fail(Fatal::Failed(error.to_string()));
+        }
+        Some(outcome)
     }
 
     /// Stores a new incarnation for the next start. The log stays: it is old, but not wrong.
-    fn be_reborn(&self) {
+    pub fn be_reborn(&self) {
         let roster = self.roster.lock();
         if self.tasks.has_failed() {
             return;
         }
-        let reborn = Identity { me: Identity::fresh(self.me.node).me, ..roster.identity.clone() };
+        let reborn = roster.identity.reborn();
         info!(old = %self.me, new = %reborn.me, "taking a new incarnation");
-        let saved = self.dir.save(&reborn);
+        let saved = self.dir.save(&reborn, u64::MAX);
         self.tasks.fail(saved.map_or_else(|error| Fatal::Failed(error.to_string()), |()| Fatal::Reborn));
+    }
+}
+
+impl Peer {
+    fn complain(&self, reason: String) {
+        if std::mem::replace(&mut *self.complaint.lock(), reason.clone()) != reason {
+            warn!(node = %self.node, "refusing a peer: {reason}");
+        }
     }
 }

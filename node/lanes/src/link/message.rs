@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::book::BookMsg;
 use crate::raft::codec::{LogIdMsg, SnapshotMetaMsg, VoteMsg};
 
 /// The versions of the peer protocol that this node speaks.
@@ -18,7 +19,7 @@ pub(crate) struct Header {
     pub progress: u64,
     #[prost(uint32, tag = "3")]
     pub lane: u32,
-    #[prost(oneof = "Message", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Message", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub message: Option<Message>,
 }
 
@@ -53,6 +54,9 @@ pub(crate) enum Message {
     Done(()),
     #[prost(string, tag = "17")]
     Refused(String),
+    /// Asks how far a replica's log goes. The reply is a ballot.
+    #[prost(message, tag = "18")]
+    Survey(()),
 }
 
 /// Each purpose has its own connection, so that a heartbeat never waits behind records.
@@ -77,7 +81,7 @@ pub(crate) struct Hello {
     pub replica: u64,
     #[prost(enumeration = "Channel", tag = "4")]
     pub channel: i32,
-    /// The nodes that the sender was told to found the cluster with.
+    /// The founders, or the nodes that the sender was told to found the cluster with.
     #[prost(int32, repeated, tag = "5")]
     pub peers: Vec<i32>,
     /// Empty until the sender has stored a manifest.
@@ -96,6 +100,21 @@ pub(crate) struct Hello {
     /// In a reply: the dialler's disk is older than the sender has known it to be.
     #[prost(bool, tag = "11")]
     pub you_are_behind: bool,
+    #[prost(message, required, tag = "12")]
+    pub book: BookMsg,
+    /// In a reply: the address of another node that is running with the dialler's id.
+    #[prost(string, optional, tag = "13")]
+    pub your_id_is_at: Option<String>,
+}
+
+impl Hello {
+    pub fn check_version(&self) -> Result<(), String> {
+        let (oldest, newest) = (self.oldest_version, self.newest_version);
+        if oldest > *VERSIONS.end() || newest < *VERSIONS.start() {
+            return Err(format!("it speaks peer protocol {oldest}..={newest}, not {VERSIONS:?}"));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -108,6 +127,8 @@ pub(crate) struct Status {
     /// The lanes in which the sender applies nothing until it has pulled records.
     #[prost(uint32, repeated, tag = "3")]
     pub waiting: Vec<u32>,
+    #[prost(message, required, tag = "4")]
+    pub book: BookMsg,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

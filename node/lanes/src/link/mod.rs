@@ -1,9 +1,11 @@
 //! The peer link: three connections from this node to each other one, shared by all lanes.
 
+mod admission;
 mod dial;
 mod handshake;
 pub(crate) mod message;
 pub(crate) mod network;
+mod peers;
 pub(crate) mod roster;
 mod serve;
 mod wire;
@@ -15,10 +17,11 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use loglane_records::{LaneId, NodeId};
 use loglane_store::Store;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::handshake::probe;
+pub(crate) use self::admission::admit;
 use self::message::{Channel, Header, Message};
 use self::network::Network;
 use self::roster::{Boot, Roster};
@@ -38,13 +41,16 @@ pub(crate) struct Link {
     pub directory: Directory,
     pub dir: DataDir,
     pub tasks: Tasks,
-    peers: BTreeMap<NodeId, Peer>,
+    peers: RwLock<BTreeMap<NodeId, Arc<Peer>>>,
+    book_changed: Notify,
     network: Arc<dyn Network>,
     pub store: Store,
 }
 
 struct Peer {
-    address: String,
+    node: NodeId,
+    /// It has left the cluster.
+    dropped: CancellationToken,
     /// By channel, in the order of `CHANNELS`.
     lines: [Mutex<Option<Line>>; 3],
     /// The peer has been heard from, so dialling it need not wait.
@@ -89,35 +95,27 @@ impl Target {
 }
 
 impl Link {
-    pub fn new(
-        roster: Roster,
-        dir: DataDir,
-        addresses: BTreeMap<NodeId, String>,
-        network: Arc<dyn Network>,
-        store: Store,
-        tasks: Tasks,
-    ) -> Self {
+    pub fn new(roster: Roster, dir: DataDir, network: Arc<dyn Network>, store: Store) -> Self {
         let (me, founded) = (roster.identity.me, watch::Sender::new(roster.identity.founded));
-        let peer = |address| Peer {
-            address,
-            lines: Default::default(),
-            redial: Notify::new(),
-            complaint: Mutex::default(),
-        };
-        let peers =
-            addresses.into_iter().filter(|(node, _)| *node != me.node).map(|(n, a)| (n, peer(a))).collect();
-        let directory = Directory::new(me.node);
-        Self { me, roster: Mutex::new(roster), founded, directory, dir, tasks, peers, network, store }
+        let (directory, (tasks, peers, book_changed)) = (Directory::new(me.node), Default::default());
+        Self {
+            me,
+            roster: roster.into(),
+            founded,
+            directory,
+            dir,
+            tasks,
+            peers,
+            book_changed,
+            network,
+            store,
+        }
     }
 
     /// Starts to listen, and to keep every line open.
     pub fn start(self: &Arc<Self>, handler: Handler) {
         self.tasks.spawn(serve::listen(self.clone(), handler));
-        for &node in self.peers.keys() {
-            for channel in CHANNELS {
-                self.tasks.spawn(dial::keep_open(self.clone(), node, channel));
-            }
-        }
+        self.tasks.spawn(peers::follow_book(self.clone()));
     }
 
     /// Queues a request behind the earlier ones on its channel. The reply is dropped if the line breaks.
@@ -129,7 +127,8 @@ impl Link {
         outgoing: Outgoing,
     ) -> Result<oneshot::Receiver<Incoming>, Unreachable> {
         let unreachable = Unreachable(target.node());
-        let line = self.peers.get(&target.node()).ok_or(unreachable)?.line(channel).lock();
+        let peers = self.peers.read();
+        let line = peers.get(&target.node()).ok_or(unreachable)?.line(channel).lock();
         let line = line.as_ref().filter(|line| line.leads_to(target)).ok_or(unreachable)?;
         let (reply, replied) = oneshot::channel();
         line.requests.send(Request { lane, outgoing, reply }).map_err(|_| unreachable)?;
@@ -150,7 +149,7 @@ impl Link {
     pub fn reaches(&self, target: Target) -> bool {
         let is_open =
             |line: &Mutex<Option<Line>>| line.lock().as_ref().is_some_and(|line| line.leads_to(target));
-        self.peers.get(&target.node()).is_some_and(|peer| peer.lines.iter().all(is_open))
+        self.peers.read().get(&target.node()).is_some_and(|peer| peer.lines.iter().all(is_open))
     }
 
     /// Every frame tells how far this node's disk has come, so a peer never counts an acknowledgement
@@ -170,7 +169,11 @@ impl Link {
                     wire.queue(&Header { progress: self.store.progress(), ..Header::default() }, vec![])
                 }
                 Event::Frame(Frame { header, body }) => {
-                    self.roster.lock().note_progress(peer, header.progress);
+                    let mut roster = self.roster.lock();
+                    if roster.identity.book.bars(peer.replica) {
+                        return Err(std::io::Error::other("it is out of the cluster"));
+                    }
+                    roster.note_progress(peer, header.progress);
                     if let Some(message) = header.message {
                         return Ok((header.id, LaneId(header.lane), (message, body)));
                     }
@@ -187,6 +190,11 @@ impl Line {
 }
 
 impl Peer {
+    fn new(node: NodeId) -> Self {
+        let (dropped, lines, redial, complaint) = Default::default();
+        Self { node, dropped, lines, redial, complaint }
+    }
+
     fn line(&self, channel: Channel) -> &Mutex<Option<Line>> {
         &self.lines[channel as usize - CHANNELS[0] as usize]
     }

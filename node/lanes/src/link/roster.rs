@@ -1,20 +1,32 @@
 //! The rules of the handshake: founding the cluster, and deciding who is a member of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use bytes::Buf;
 use loglane_records::NodeId;
 use loglane_store::Row;
 
 use super::message::{Channel, Hello, VERSIONS};
+use crate::book::{Book, BookMsg};
 use crate::identity::{Identity, Manifest};
-use crate::{BadRow, Replica};
+use crate::{BadRow, Fatal, Replica, StartError};
+
+/// How often in one start a node corrects its entry in the book before it concludes that another node is
+/// running with its id. The one that was there first holds out longer.
+const NEWCOMER_CLAIMS: u32 = 3;
+const MEMBER_CLAIMS: u32 = 8;
 
 /// What this node knows of itself and of the peers it has met.
 pub(crate) struct Roster {
-    /// Whoever changes it stores it before saying another hello.
+    /// Whoever changes more than its book stores it before saying another hello.
     pub identity: Identity,
+    /// The founders; none while a joining node does not know them.
     nodes: Vec<NodeId>,
+    /// The operator's addresses, this node's among them. They go before the book's.
+    given: BTreeMap<NodeId, String>,
+    claims_left: u32,
+    revision: u64,
     boot: u64,
     boot_progress: u64,
     met: BTreeMap<NodeId, Hello>,
@@ -52,11 +64,87 @@ pub(crate) enum Verdict {
 }
 
 impl Roster {
-    pub fn new(identity: Identity, nodes: Vec<NodeId>) -> Self {
-        let (met, marks) = Default::default();
-        let mut roster = Self { identity, nodes, boot: fastrand::u64(1..), boot_progress: 0, met, marks };
-        roster.found();
-        roster
+    pub fn new(mut identity: Identity, given: BTreeMap<NodeId, String>, is_joining: bool) -> Self {
+        let nodes = match &identity.manifest {
+            Some(manifest) => manifest.founders.iter().map(|founder| founder.node).collect(),
+            None if is_joining => Vec::new(),
+            None => given.keys().copied().collect(),
+        };
+        identity.book.claim(identity.me, &given[&identity.me.node]);
+        let claims_left = if identity.founded { MEMBER_CLAIMS } else { NEWCOMER_CLAIMS };
+        let (boot, (met, marks)) = (fastrand::u64(1..), Default::default());
+        Self { identity, nodes, given, claims_left, revision: 0, boot, boot_progress: 0, met, marks }
+    }
+
+    /// Orders the saves of the identity.
+    pub fn next_revision(&mut self) -> u64 {
+        self.revision += 1;
+        self.revision
+    }
+
+    /// The other nodes.
+    pub fn peers(&self) -> BTreeSet<NodeId> {
+        let Identity { me, book, .. } = &self.identity;
+        let known = self.given.keys().chain(book.entries.keys());
+        known.copied().filter(|node| *node != me.node && !book.gone.contains(node)).collect()
+    }
+
+    pub fn address(&self, node: NodeId) -> Option<String> {
+        self.given.get(&node).map(String::as_str).or(self.identity.book.address(node)).map(Into::into)
+    }
+
+    /// Takes in the book of a node of this cluster.
+    pub fn read_book(&mut self, book: &BookMsg) {
+        let Identity { me, book: own, .. } = &mut self.identity;
+        own.merge(book.into());
+        if self.claims_left > 0 && own.claim(*me, &self.given[&me.node]) {
+            self.claims_left -= 1;
+        }
+    }
+
+    /// Whether this node may still be a member.
+    pub fn standing(&self) -> Result<(), Fatal> {
+        let Identity { me, book, .. } = &self.identity;
+        if book.gone.contains(&me.node) {
+            return Err(Fatal::Decommissioned);
+        }
+        let reason = if book.written_off.contains(me) {
+            "an unsafe recovery gave this node's disk up as lost; empty its data directory to rejoin".into()
+        } else if book.replica(me.node) != Some(*me) {
+            let address = book.address(me.node).unwrap_or_default();
+            format!("node id {} is in use by the node at {address:?}; give each node its own", me.node)
+        } else {
+            return Ok(());
+        };
+        Err(Fatal::Failed(reason))
+    }
+
+    /// Whether this node is empty, and the hello is from a cluster that has it as a member at its address.
+    /// A fellow founder's is not needed for that: this node dials those itself.
+    pub fn is_recalled_by(&self, hello: &Hello) -> bool {
+        let (me, caller) = (self.identity.me.node, Replica::from_bits(hello.replica).node);
+        let fits = self.nodes.is_empty() || (self.has_same_founders(hello) && !self.nodes.contains(&caller));
+        self.identity.manifest.is_none()
+            && hello.founded
+            && hello.check_version().is_ok()
+            && fits
+            && Book::from(&hello.book).address(me) == Some(&self.given[&me])
+    }
+
+    /// Makes an empty node a member of a founded cluster.
+    pub fn adopt(&mut self, hello: &Hello) {
+        let manifest = manifest_of(hello);
+        self.nodes = manifest.founders.iter().map(|founder| founder.node).collect();
+        (self.identity.manifest, self.identity.founded) = (Some(manifest), true);
+        self.read_book(&hello.book);
+    }
+
+    pub fn is_of_this_cluster(&self, hello: &Hello) -> bool {
+        self.identity.manifest.as_ref().is_some_and(|own| own.cluster_id == hello.cluster_id)
+    }
+
+    fn has_same_founders(&self, hello: &Hello) -> bool {
+        hello.peers.iter().eq(self.nodes.iter().map(|node| &node.0))
     }
 
     /// Takes in what recovery found.
@@ -72,7 +160,7 @@ impl Roster {
     }
 
     pub fn is_gone(&self, node: NodeId) -> bool {
-        !self.nodes.contains(&node)
+        self.identity.book.gone.contains(&node)
     }
 
     /// The peers' marks, for a checkpoint.
@@ -100,6 +188,8 @@ impl Roster {
             boot: self.boot,
             boot_progress: self.boot_progress,
             you_are_behind: false,
+            book: (&self.identity.book).into(),
+            your_id_is_at: None,
         }
     }
 
@@ -110,6 +200,9 @@ impl Roster {
         if self.check_terms(answer).is_ok() {
             self.remember(answer);
             self.found();
+        }
+        if self.is_of_this_cluster(answer) {
+            self.read_book(&answer.book);
         }
         let verdict = self.judge(answer);
         if verdict == Verdict::Behind {
@@ -146,14 +239,15 @@ impl Roster {
 
     fn check_terms(&self, hello: &Hello) -> Result<(), String> {
         let peer = Replica::from_bits(hello.replica);
-        if hello.oldest_version > *VERSIONS.end() || hello.newest_version < *VERSIONS.start() {
-            let (oldest, newest) = (hello.oldest_version, hello.newest_version);
-            return Err(format!("it speaks peer protocol {oldest}..={newest}, not {VERSIONS:?}"));
-        }
-        if peer.node == self.identity.me.node || !self.nodes.contains(&peer.node) {
+        hello.check_version()?;
+        let is_of_this_cluster = self.is_of_this_cluster(hello);
+        if peer.node == self.identity.me.node || !(is_of_this_cluster || self.nodes.contains(&peer.node)) {
             return Err(format!("it calls itself node {}", peer.node));
         }
-        if !hello.peers.iter().eq(self.nodes.iter().map(|node| &node.0)) {
+        if self.identity.book.bars(peer) {
+            return Err("it has been decommissioned, or given up as lost".into());
+        }
+        if !is_of_this_cluster && !self.has_same_founders(hello) {
             return Err(format!("it was given other peers: nodes {:?}", hello.peers));
         }
         Ok(())
@@ -163,13 +257,24 @@ impl Roster {
         self.met.insert(Replica::from_bits(hello.replica).node, hello.clone());
     }
 
+    pub fn check_cluster(&self, dir: &Path) -> Result<(), StartError> {
+        match (self.outvoted_by(), &self.identity.manifest) {
+            (Some(expected), Some(own)) => Err(StartError::OtherCluster {
+                dir: dir.into(),
+                found: own.cluster_id.clone(),
+                expected: expected.into(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
     /// The other cluster that a majority of the nodes is in, if this node is the odd one out.
-    pub fn outvoted_by(&self) -> Option<&str> {
+    fn outvoted_by(&self) -> Option<&str> {
         let own = &self.identity.manifest.as_ref()?.cluster_id;
         let others =
             || self.met.values().map(|hello| &hello.cluster_id).filter(|id| !id.is_empty() && *id != own);
         others()
-            .find(|id| others().filter(|other| other == id).count() > self.nodes.len() / 2)
+            .find(|id| others().filter(|other| other == id).count() > self.peers().len().div_ceil(2))
             .map(String::as_str)
     }
 
@@ -183,17 +288,14 @@ impl Roster {
     /// The lowest node makes a manifest once it has found every founder empty; the others take it from
     /// anyone who has it. Nobody starts a lane before all have stored it, so founders that come back
     /// empty always find a peer that remembers, or wait for it.
-    fn found(&mut self) {
+    pub fn found(&mut self) {
         let (identity, met) = (&mut self.identity, &self.met);
-        let everyone = met.len() + 1 == self.nodes.len();
+        let everyone = self.nodes.iter().all(|node| *node == identity.me.node || met.contains_key(node));
         if identity.manifest.is_none() {
             identity.manifest =
                 match met.values().filter(|h| !h.cluster_id.is_empty()).max_by_key(|h| h.founded) {
-                    Some(hello) => Some(Manifest {
-                        cluster_id: hello.cluster_id.clone(),
-                        founders: hello.founders.iter().copied().map(Replica::from_bits).collect(),
-                    }),
-                    None if everyone && self.nodes[0] == identity.me.node => {
+                    Some(hello) => Some(manifest_of(hello)),
+                    None if everyone && self.nodes.first() == Some(&identity.me.node) => {
                         let others = met.values().map(|hello| Replica::from_bits(hello.replica));
                         Some(Manifest::new(others.chain([identity.me]).collect()))
                     }
@@ -208,114 +310,10 @@ impl Roster {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn empty(node: i32) -> Roster {
-        Roster::new(Identity::fresh(NodeId(node)), (1..=3).map(NodeId).collect())
-    }
-
-    fn restarted(roster: &Roster, progress: u64) -> Roster {
-        let mut next = Roster::new(roster.identity.clone(), roster.nodes.clone());
-        next.recover(progress, roster.rows()).unwrap();
-        next
-    }
-
-    fn greet(rosters: &mut [Roster], from: usize, to: usize) -> Verdict {
-        let hello = rosters[from].hello(Channel::Heartbeats);
-        rosters[to].learn(&hello)
-    }
-
-    fn mingle(rosters: &mut [Roster]) {
-        for round in 0..4 * rosters.len().pow(2) {
-            let (from, to) = (round % rosters.len(), round / rosters.len() % rosters.len());
-            if from != to {
-                greet(rosters, from, to);
-            }
-        }
-    }
-
-    fn founded() -> [Roster; 3] {
-        let mut rosters = [1, 2, 3].map(empty);
-        mingle(&mut rosters);
-        rosters
-    }
-
-    #[test]
-    fn founders_agree_on_one_manifest_in_any_order() {
-        for seed in 0..200 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let mut rosters = [1, 2, 3].map(empty);
-            while !rosters.iter().all(|roster| roster.identity.founded) {
-                let from = rng.usize(..3);
-                greet(&mut rosters, from, (from + rng.usize(1..3)) % 3);
-                let stored = |roster: &Roster| roster.identity.manifest == rosters[0].identity.manifest;
-                let started = rosters.iter().any(|roster| roster.identity.founded);
-                assert!(!started || rosters.iter().all(stored), "seed {seed}");
-            }
-        }
-    }
-
-    #[test]
-    fn two_empty_founders_wait_for_the_third_and_join_its_cluster() {
-        let [_, _, third] = founded();
-        let manifest = third.identity.manifest.clone().unwrap();
-        let mut rosters = [empty(1), empty(2), third];
-        mingle(&mut rosters[..2]);
-        assert!(rosters[..2].iter().all(|roster| roster.identity.manifest.is_none()));
-
-        mingle(&mut rosters);
-        for roster in &rosters[..2] {
-            assert_eq!(roster.identity.manifest.as_ref(), Some(&manifest));
-            assert!(!manifest.founders.contains(&roster.identity.me), "an empty disk is a new replica");
-        }
-    }
-
-    #[test]
-    fn a_disk_that_went_back_is_refused_for_good_and_a_plain_restart_is_not() {
-        let mut rosters = founded();
-        let second = Boot::from(&rosters[1].hello(Channel::Heartbeats));
-        rosters[0].note_progress(second, 100);
-        assert_eq!(greet(&mut rosters, 1, 0), Verdict::Member, "a reconnect within one boot");
-
-        rosters[0] = restarted(&rosters[0], 0);
-        assert_eq!(greet(&mut rosters, 1, 0), Verdict::Member, "the one who remembers has restarted");
-        rosters[1] = restarted(&rosters[1], 100);
-        assert_eq!(greet(&mut rosters, 1, 0), Verdict::Member);
-        rosters[1] = restarted(&rosters[1], 99);
-        assert_eq!(greet(&mut rosters, 1, 0), Verdict::Behind);
-        rosters[1] = restarted(&rosters[1], 500);
-        assert_eq!(greet(&mut rosters, 1, 0), Verdict::Behind);
-    }
-
-    #[test]
-    fn a_hello_from_before_a_restart_is_not_held_against_the_peer() {
-        let mut rosters = founded();
-        let stale = rosters[1].hello(Channel::Heartbeats);
-        rosters[1] = restarted(&rosters[1], 500);
-        let fresh = rosters[1].hello(Channel::Heartbeats);
-        rosters[0].note_progress((&fresh).into(), 600);
-        assert_eq!(rosters[0].judge(&stale), Verdict::Behind);
-        rosters[0].note_progress((&stale).into(), 10);
-        assert_eq!(rosters[0].learn(&fresh), Verdict::Member);
-    }
-
-    #[test]
-    fn a_hello_without_a_cluster_id_is_no_members() {
-        let rosters = founded();
-        let hello = Hello { cluster_id: String::new(), ..rosters[1].hello(Channel::Entries) };
-        assert!(matches!(rosters[0].judge(&hello), Verdict::Stranger(_)));
-    }
-
-    #[test]
-    fn a_node_of_another_cluster_is_outvoted_and_outvotes_nobody() {
-        let ([first, second, _], [_, _, stranger]) = (founded(), founded());
-        let mut rosters = [first, second, restarted(&stranger, 0)];
-        assert!(matches!(greet(&mut rosters, 0, 2), Verdict::Stranger(_)));
-        assert_eq!(rosters[2].outvoted_by(), None);
-
-        mingle(&mut rosters);
-        assert_eq!(rosters.each_ref().map(|roster| roster.outvoted_by().is_some()), [false, false, true]);
-    }
+fn manifest_of(hello: &Hello) -> Manifest {
+    let founders = hello.founders.iter().copied().map(Replica::from_bits).collect();
+    Manifest { cluster_id: hello.cluster_id.clone(), founders }
 }
+
+#[cfg(test)]
+mod tests;

@@ -49,7 +49,10 @@ async fn answer(link: &Link, mut wire: Wire, peer: Boot, number: u64, handler: H
             biased;
             Some((id, lane, reply)) = working.next() => link.queue(&mut wire, id, lane, reply),
             received = link.receive(&mut wire, peer) => match received {
-                Ok((_, _, (Message::Status(status), _))) => link.directory.hear(peer.replica, number, &status),
+                Ok((_, _, (Message::Status(status), _))) => {
+                    link.change_book(|roster| roster.read_book(&status.book));
+                    link.directory.hear(peer.replica, number, &status);
+                }
                 // Unconstrained, or tokio's budget could hold one append back and let the next pass it.
                 Ok((id, lane, request)) => {
                     working.push(unconstrained(handler(peer.replica, lane, request)).map(move |reply| (id, lane, reply)));

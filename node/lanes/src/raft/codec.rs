@@ -124,7 +124,11 @@ pub(crate) fn entry_id(id: LogId) -> EntryId {
 }
 
 pub(crate) fn log_id(id: EntryId) -> LogId {
-    LogIdMsg { term: id.term.0, index: id.index.0 }.into()
+    new_log_id(id.term.0, id.index.0)
+}
+
+pub(crate) fn new_log_id(term: u64, index: u64) -> LogId {
+    LogIdMsg { term, index }.into()
 }
 
 #[derive(Clone, Copy, Message)]

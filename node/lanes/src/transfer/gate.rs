@@ -10,8 +10,8 @@ use tracing::error;
 use super::copies::Demand;
 use super::pull::Puller;
 use super::{Holding, Pace, Source};
-use crate::host::Node;
 use crate::lane::Core;
+use crate::node::Node;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Records can pass from a source not yet asked to one already asked, so one empty pass proves nothing.

@@ -10,17 +10,17 @@ use bytes::Bytes;
 use loglane_records::LogIndex;
 use loglane_store::Store;
 use prost::Message as _;
-use tokio::task::spawn_blocking;
+use tokio::task::spawn_blocking as offload;
 use tokio::time::Instant;
 use tracing::info;
 
 use super::pull::Puller;
 use super::{Holding, HoldingMsg, Pace, Source};
 use crate::Replica;
-use crate::host::Node;
 use crate::lane::Core;
 use crate::link::Outgoing;
 use crate::link::message::{Install, Message};
+use crate::node::Node;
 use crate::raft::apply::{self, Image, Shared, Snapshot};
 use crate::raft::{SnapshotMeta, Vote};
 
@@ -68,7 +68,7 @@ pub(crate) async fn make_image(shared: &Shared, store: &Store) -> io::Result<(Sn
         };
         Ok((meta, image.encode_to_vec().into()))
     };
-    spawn_blocking(encode).await?
+    offload(encode).await?
 }
 
 pub(crate) async fn install(
@@ -81,7 +81,7 @@ pub(crate) async fn install(
     let mut last_installed = core.last_installed.lock().await;
     info!(lane = %core.id, from = %leader.node, "catching up by transfer");
     let (vote, meta) = (Vote::from(offer.vote), SnapshotMeta::from(offer.meta));
-    let ImageMsg { holdings, rows } = spawn_blocking(move || ImageMsg::decode(body)).await??;
+    let ImageMsg { holdings, rows } = offload(move || ImageMsg::decode(body)).await??;
     let holdings: Vec<Holding> = holdings.into_iter().map(Into::into).collect();
 
     let relapsed = last_installed.is_some_and(|at| at.elapsed() < RELAPSE);

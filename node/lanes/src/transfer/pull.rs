@@ -13,10 +13,10 @@ use super::copies::Begun;
 use super::throttle::Throttle;
 use super::{Holding, Pace, Source, serve};
 use crate::Machine;
-use crate::host::Node;
 use crate::lane::Core;
 use crate::link::Target;
 use crate::link::message::{Channel, Message, Pull, Pulled, Span, Stock};
+use crate::node::Node;
 use crate::raft::apply::State;
 
 /// The store reads many partitions in one pass over its log.
@@ -191,6 +191,9 @@ impl<'a> Puller<'a> {
         let (shared, Holding { partition, offsets, clean }) = (&self.into.shared, &asked.holding);
         // Held to the end, since applying an entry can remove the partition.
         let mut state = shared.state.lock();
+        if shared.stop.is_cancelled() {
+            return Err(io::Error::other(format!("lane {} is closing", self.into.id)));
+        }
         if shared.store.index().end(*partition) != asked.end {
             return Ok(false);
         }

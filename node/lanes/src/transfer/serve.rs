@@ -9,10 +9,10 @@ use openraft::LogIdOptionExt;
 
 use super::throttle::Throttle;
 use crate::Machine;
-use crate::host::Node;
 use crate::lane::Core;
 use crate::link::Outgoing;
 use crate::link::message::{Message, Pull, Pulled, Span, Stock};
+use crate::node::Node;
 use crate::raft::apply::State;
 
 pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Result<Outgoing> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use loglane_io::SimDisk;
+use loglane_lanes::sim::Switch;
 use loglane_lanes::{Host, HostConfig, Lane, StartError};
 use loglane_records::{LaneId, NodeId};
 use tempfile::TempDir;
@@ -13,7 +14,6 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::journal::{self, Journal};
-use crate::network::Switch;
 
 pub const LANE: LaneId = LaneId(1);
 pub const NODES: [usize; 3] = [0, 1, 2];
@@ -41,7 +41,7 @@ impl Cluster {
     /// Founded, and led by node 0, which is the preferred one.
     pub async fn start(seed: u64, retention_bytes: u64) -> Self {
         let disks = NODES.map(|node| SimDisk::new(seed * 3 + node as u64));
-        let (switch, written, running) = Default::default();
+        let (switch, (written, running)) = (Switch::new(seed), Default::default());
         let mut cluster =
             Self { switch, disks, retention_bytes, written, running, root: TempDir::new().unwrap() };
         cluster.boot(&NODES).await;

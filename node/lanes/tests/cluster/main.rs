@@ -6,7 +6,6 @@ mod cluster;
 mod journal;
 mod leadership;
 mod lost_disks;
-mod network;
 
 /// More than any test writes.
 const KEEP_ALL: u64 = 1 << 30;
