@@ -101,6 +101,17 @@ fn a_topics_value_wins_over_the_brokers_and_that_over_the_default() {
 }
 
 #[test]
+fn the_finest_unit_of_retention_wins() {
+    let seconds = |broker: &[(&str, &str)]| config(&[], broker).retention.time.map(|time| time.as_secs());
+    let (hours, minutes) = (("log.retention.hours", "2"), ("log.retention.minutes", "3"));
+    assert_eq!(seconds(&[]), Some(7 * 24 * 3600));
+    assert_eq!(seconds(&[hours]), Some(7200));
+    assert_eq!(seconds(&[minutes, hours]), Some(180));
+    assert_eq!(seconds(&[("log.retention.ms", "4000"), minutes]), Some(4));
+    assert_eq!(seconds(&[("log.retention.hours", "-1")]), None);
+}
+
+#[test]
 fn assignors_keep_their_order() {
     let names = |list| {
         let settings = Settings::parse([("group.consumer.assignors", list)]).ok()?;

@@ -1,8 +1,11 @@
+mod configs;
+mod shape;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use loglane_records::{LaneId, NodeId, TopicSerial};
+use loglane_records::{LaneId, LeaderEpoch, NodeId, Term, TopicSerial};
 use proptest::prelude::*;
 
 use super::RefusalKind::*;
