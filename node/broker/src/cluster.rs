@@ -125,6 +125,14 @@ impl Broker {
         self.live_leadership(lane).map(|lane| (lane.leader, topic.leader_epoch(id.index, lane.term)))
     }
 
+    /// If this node leads the lane and is not in `rack`, a follower there that keeps up.
+    pub fn follower_in_rack(&self, lane: LaneId, rack: &str) -> Option<NodeId> {
+        let mut nodes = self.live_leadership(lane).filter(|led| led.leader == self.node_id())?.in_sync;
+        let is_there = |id| self.node(id).is_some_and(|node| node.rack.as_deref() == Some(rack));
+        nodes.retain(|&id| self.host.is_alive(id) && is_there(id));
+        nodes.into_iter().min().filter(|_| !is_there(self.node_id()))
+    }
+
     pub async fn describe_cluster(&self) -> Cluster {
         self.caught_up().await;
         self.cluster()

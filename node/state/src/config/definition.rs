@@ -53,6 +53,11 @@ pub enum ValueType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    /// Set for one node while the cluster ran.
+    LiveBroker = 2,
+    /// Set for all nodes while the cluster ran.
+    LiveDefault = 3,
+    /// Given when a node was started.
     Broker = 4,
     Default = 5,
     Group = 8,

@@ -129,6 +129,11 @@ settings! {
     socket_request_max_bytes: usize = "socket.request.max.bytes", Int(1, i32::MAX), "104857600";
 }
 
+const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const SELECTOR: Definition =
+    Definition::new("replica.selector.class", Text, BY_RACK, "Which replica a consumer reads.")
+        .only(&[BY_RACK], "a consumer that names its rack is always sent to a replica there");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoBackend {
     Auto,
@@ -192,7 +197,8 @@ impl Settings {
     /// The same without the default, for any broker setting.
     pub(super) fn set_levels(&self, name: &'static str) -> Vec<Synonym> {
         let [node, cluster] = &self.live;
-        let levels = [(node, Source::Broker), (cluster, Source::Broker), (&self.given, Source::Broker)];
+        let levels =
+            [(node, Source::LiveBroker), (cluster, Source::LiveDefault), (&self.given, Source::Broker)];
         let in_unit = |(row, millis): &(Definition, i64)| {
             let count: i64 = self.given.get(row.name).filter(|_| name == "log.retention.ms")?.parse().ok()?;
             Some(Synonym { name, value: (count * millis).max(-1).to_string(), source: Source::Broker })
@@ -243,7 +249,7 @@ impl Default for Settings {
 
 /// Every broker setting.
 pub(super) fn table() -> impl Iterator<Item = Definition> + Clone {
-    TABLE.iter().copied().chain(shared::topic_defaults()).chain(shared::THROTTLES)
+    TABLE.iter().copied().chain(shared::topic_defaults()).chain(shared::THROTTLES).chain([SELECTOR])
 }
 
 /// A field's type, made from a value that its row has checked.

@@ -53,6 +53,11 @@ impl Metadata {
         &self.lanes
     }
 
+    /// The id that the next lane will get.
+    pub fn next_lane(&self) -> LaneId {
+        self.next_lane
+    }
+
     /// Whether the lane existed and is gone for good. One that this node has not heard of yet is not retired.
     pub fn is_retired(&self, id: LaneId) -> bool {
         id != LaneId::CONTROL && id < self.next_lane && self.lane(id).is_none()

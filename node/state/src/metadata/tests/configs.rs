@@ -39,7 +39,8 @@ impl Cluster {
     fn config_after(&mut self, action: Action) -> TopicConfig {
         self.ask(action).unwrap();
         self.elect();
-        let [config, restored] = [&self.replica, &self.leader].map(|it| it.topic("t").unwrap().config.clone());
+        let [config, restored] =
+            [&self.replica, &self.leader].map(|it| it.topic("t").unwrap().config.clone());
         assert_eq!(config, restored);
         config
     }
@@ -69,7 +70,10 @@ fn a_change_with_one_bad_edit_changes_nothing() {
         (alter("t", &[good, ("retention.mss", Delete, "")]), InvalidConfig),
         (alter("t", &[good, ("segment.ms", Append, "1")]), InvalidConfig),
         (alter("t", &[good, ("cleanup.policy", Append, "shred")]), InvalidConfig),
-        (alter("t", &[("min.compaction.lag.ms", Set, "2"), ("max.compaction.lag.ms", Set, "1")]), InvalidConfig),
+        (
+            alter("t", &[("min.compaction.lag.ms", Set, "2"), ("max.compaction.lag.ms", Set, "1")]),
+            InvalidConfig,
+        ),
         (alter(OFFSETS_TOPIC, &[("cleanup.policy", Append, "delete")]), InvalidConfig),
         (alter(OFFSETS_TOPIC, &[("flush.messages", Delete, "")]), InvalidConfig),
         (set(Some(9), &[(RATE, Set, "1")]), UnknownNode),
@@ -94,7 +98,8 @@ fn committed_offsets_never_expire_by_time() {
 #[test]
 fn topic_defaults_change_only_once_every_node_was_started_with_them() {
     let own = Settings::parse([("log.retention.hours", "1")]).unwrap();
-    let restart = |id| Action::Register(Node { topic_defaults: own.topic_defaults().to_stored(), ..node(id, 1) });
+    let restart =
+        |id| Action::Register(Node { topic_defaults: own.topic_defaults().to_stored(), ..node(id, 1) });
     let mut cluster = with_topic();
     let rows = cluster.replica.rows();
     cluster.replica = Metadata::new(Arc::new(own.clone()));
@@ -105,7 +110,10 @@ fn topic_defaults_change_only_once_every_node_was_started_with_them() {
     assert_eq!(cluster.config_after(restart(2)).retention.time, Some(HOUR));
     assert_eq!(cluster.config_after(Action::Register(node(3, 1))).retention.time, Some(HOUR));
     assert_eq!(cluster.config_after(set(None, &[("log.retention.ms", Set, "-1")])).retention.time, None);
-    assert_eq!(cluster.config_after(set(None, &[("log.retention.ms", Delete, "")])).retention.time, Some(HOUR));
+    assert_eq!(
+        cluster.config_after(set(None, &[("log.retention.ms", Delete, "")])).retention.time,
+        Some(HOUR)
+    );
 }
 
 #[test]

@@ -20,7 +20,9 @@ impl Cluster {
     }
 
     fn advance(&mut self, moves: &[(PartitionId, Move)], steps: &[Step]) {
-        let of = |&(partition, it): &(_, Move)| steps.iter().map(move |&step| Advance { partition, id: it.id, step });
+        let of = |&(partition, it): &(_, Move)| {
+            steps.iter().map(move |&step| Advance { partition, id: it.id, step })
+        };
         let advances: Vec<_> = moves.iter().flat_map(of).collect();
         self.ask(Action::Advance(advances[..].into())).unwrap();
     }
@@ -292,7 +294,8 @@ fn requests_that_cannot_be_met_change_nothing() {
 #[test]
 fn the_limit_on_lanes_stops_neither_growing_nor_shrinking() {
     let mut cluster = Cluster::of(17);
-    let pairs: Vec<_> = (1..=17).flat_map(|a| (1..=17).filter(move |b| a != *b).map(move |b| [a, b])).collect();
+    let pairs: Vec<_> =
+        (1..=17).flat_map(|a| (1..=17).filter(move |b| a != *b).map(move |b| [a, b])).collect();
     let lists: Vec<&[i32]> = pairs.iter().map(|pair| &pair[..]).collect();
     cluster.ask(assigned("pairs", &lists[..MAX_LANES])).unwrap();
     cluster.ask(create("t", 18, 3)).unwrap();
@@ -313,7 +316,8 @@ fn the_format_rises_once_every_node_reads_it_and_then_keeps_older_nodes_out() {
         plan.cluster.into_iter().for_each(|cluster| leader.put_cluster(cluster).unwrap());
         Some(leader.format())
     };
-    let formats = [(1, 2), (2, 2), (1, 1), (3, 2), (1, 3), (2, 1), (4, 1)].map(|(id, format)| register(id, format));
+    let formats =
+        [(1, 2), (2, 2), (1, 1), (3, 2), (1, 3), (2, 1), (4, 1)].map(|(id, format)| register(id, format));
     assert_eq!(formats, [Some(1), Some(1), Some(1), Some(1), Some(2), None, None]);
 }
 
@@ -380,7 +384,7 @@ proptest! {
             }
             let least = least_moves(&cluster, &topics, factor);
             let moved = cluster.settle_by(stride).len();
-            // Levelling the totals takes at most one more move for each topic and list that a node adds.
+            // Levelling the totals as well may take a few more.
             prop_assert!(moved <= least + topics.len(), "{moved} moves where {least} level the topics");
 
             let rack_of: HashMap<_, _> = cluster.replica.nodes().map(|node| (node.id().0, &node.rack)).collect();
