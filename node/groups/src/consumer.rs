@@ -200,6 +200,7 @@ impl Group {
             rack_id: details.rack_id.clone(),
             regex: details.regex.clone(),
             kind: if details.classic.is_some() { Kind::Classic } else { Kind::Consumer },
+            is_stream: details.stream.is_some(),
             epoch: current.epoch,
             topics: details.topics.clone(),
             assigned: self.by_topic(current.assigned.keys()),

@@ -33,6 +33,8 @@ pub struct MemberView {
     pub regex: Option<Arc<str>>,
     /// The protocol that it speaks.
     pub kind: Kind,
+    /// Whether a node runs it for a stream, which makes its kind [`Kind::Consumer`].
+    pub is_stream: bool,
     pub epoch: i32,
     /// The topics that it names.
     pub topics: Vec<Arc<str>>,

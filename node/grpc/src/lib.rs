@@ -8,6 +8,7 @@
 
 mod admin;
 mod connection;
+mod consumer;
 mod error;
 mod forward;
 mod intake;

@@ -50,6 +50,7 @@ impl Group {
         });
         let assigned: Vec<_> = assigned.collect();
         MemberView {
+            is_stream: false,
             id: member.id.clone(),
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),

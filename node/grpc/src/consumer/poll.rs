@@ -1,0 +1,95 @@
+//! The unary `Poll`: a consumer that is opened, read once and closed. What it must remember is with its
+//! coordinator and in the answer, so the next call can go to any node.
+
+use std::time::Duration;
+
+use loglane_broker::consume::{Consumer, Event, Exit, Request, Source};
+use loglane_proto::v1::{Error, PollRequest, PollResponse};
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::{close, requests, responses};
+use crate::Shared;
+use crate::error::stopping;
+
+/// How long a poll waits for partitions that have no leader, before it reads the others.
+const PLACING_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) async fn serve(
+    shared: &Shared,
+    host: String,
+    request: PollRequest,
+) -> Result<PollResponse, Status> {
+    let start = request.start.ok_or_else(|| Error::invalid("start", "it is missing"))?;
+    let mut start = requests::start(start, host)?;
+    if matches!(&start.source, Source::Member(interest) if !interest.custom_assignor.is_empty()) {
+        return Err(Error::invalid("start.subscription.custom_assignor", "it needs a stream").into());
+    }
+    let (seek, exit) = (request.seek.map(requests::seek).transpose()?, request.leave.map(requests::exit));
+    // The answer lists every partition, and that list must fit too.
+    start.options.max_message_bytes -= start.options.max_message_bytes / 8;
+    let max_wait = start.options.max_wait;
+    let open = Consumer::open(shared.broker.clone(), start);
+    let (mut consumer, started) =
+        shared.stop.run_until_cancelled(open).await.ok_or_else(stopping)?.map_err(responses::error)?;
+
+    let mut answer = PollResponse {
+        resume_token: started.member_id.clone(),
+        member_id: started.member_id,
+        resumed: started.is_resumed,
+        ..PollResponse::default()
+    };
+    let read = async {
+        if let Some(seek) = seek {
+            consumer.request(seek).await.map_err(responses::error)?;
+        }
+        read(&mut consumer, &mut answer, exit.is_none().then_some(max_wait)).await
+    };
+    let read = shared.stop.run_until_cancelled(read).await.unwrap_or_else(|| Err(stopping()));
+    answer.next = responses::positions(consumer.positions());
+    let closed = close(shared, &mut consumer, exit.unwrap_or(Exit::Detach)).await;
+    read.and(closed).map(|()| answer)
+}
+
+/// Waits until the consumer knows its positions, and then as long as `max_wait` for one message of records.
+async fn read(
+    consumer: &mut Consumer,
+    answer: &mut PollResponse,
+    max_wait: Option<Duration>,
+) -> Result<(), Status> {
+    let (mut deadline, mut is_placed, mut is_late) = (Instant::now() + PLACING_PATIENCE, false, false);
+    while consumer.outcome().is_none() {
+        // Records wait for a seek, whose answer may be a refusal.
+        while let Some(event) = consumer.next_notice() {
+            match event {
+                // Nothing is outstanding between two polls: what was not acknowledged is read again.
+                Event::Revoke { claims, .. } => {
+                    consumer
+                        .request(Request::Release { claims, marks: Vec::new() })
+                        .await
+                        .map_err(responses::error)?;
+                }
+                Event::Halted(fault) => answer.halted.extend(responses::faults(vec![fault])),
+                Event::Sought { refused, .. } => answer.halted.extend(responses::faults(refused)),
+                _ => {}
+            }
+        }
+        if !is_placed && (consumer.is_placed() || Instant::now() >= deadline) {
+            let Some(max_wait) = max_wait else { break };
+            (deadline, is_placed) = (Instant::now() + max_wait, true);
+        }
+        if is_placed && let Some(Event::Records(deliveries)) = consumer.next_records() {
+            answer.partitions = responses::deliveries(deliveries);
+            break;
+        }
+        if is_late && !consumer.hurry() {
+            break;
+        }
+        tokio::select! {
+            biased;
+            () = consumer.work(true) => {}
+            () = sleep_until(deadline), if !is_late => is_late = is_placed,
+        }
+    }
+    Ok(())
+}

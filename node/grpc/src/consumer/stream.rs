@@ -1,0 +1,132 @@
+//! One `Consume` stream, from its first request to its status.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use loglane_broker::consume::{Consumer, Exit, Request};
+use loglane_proto::v1::consume_response::Response;
+use loglane_proto::v1::{ConsumeRequest, ConsumeResponse, Error, Keepalive, consume_request};
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep_until, timeout};
+use tonic::{Status, Streaming};
+
+use super::{close, requests, responses};
+use crate::Shared;
+use crate::error::stopping;
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
+/// Well within the idle timeouts that proxies have by default.
+const MAX_KEEPALIVE_INTERVAL: Duration = Duration::from_secs(3);
+
+type Outbound = Sender<Result<ConsumeResponse, Status>>;
+
+pub(super) async fn serve(
+    shared: Arc<Shared>,
+    host: String,
+    inbound: Streaming<ConsumeRequest>,
+    outbound: Outbound,
+) {
+    let (last, outcome) = match converse(&shared, host, inbound, &outbound).await {
+        Ok(ending) => ending,
+        Err(status) => (Vec::new(), Err(status)),
+    };
+    // The consumer is gone by now, so a client that never reads these holds little.
+    let farewell = async {
+        for message in last.into_iter().map(|it| Ok(wrap(it))).chain(outcome.err().map(Err)) {
+            outbound.send(message).await.ok()?;
+        }
+        Some(())
+    };
+    tokio::select! {
+        biased;
+        _ = farewell => {}
+        () = async { shared.stop.cancelled().await; tokio::time::sleep(super::STOP_PATIENCE).await } => {}
+    }
+}
+
+/// Returns the responses that are still to be sent, and the stream's status.
+async fn converse(
+    shared: &Shared,
+    host: String,
+    mut inbound: Streaming<ConsumeRequest>,
+    outbound: &Outbound,
+) -> Result<(Vec<Response>, Result<(), Status>), Status> {
+    let open = async {
+        let first = timeout(START_PATIENCE, inbound.message()).await.unwrap_or(Ok(None))?;
+        let Some(consume_request::Request::Start(start)) = first.and_then(|it| it.request) else {
+            return Err(Status::from(Error::invalid("start", "a stream must begin with it")));
+        };
+        Ok(Consumer::open(shared.broker.clone(), requests::start(start, host)?)
+            .await
+            .map_err(responses::error)?)
+    };
+    let (mut consumer, started) = tokio::select! {
+        biased;
+        opened = open => opened?,
+        () = shared.stop.cancelled() => return Err(stopping()),
+        // Its client may be at another node by now, and a late attach would take the member from it.
+        () = async { outbound.closed().await; tokio::time::sleep(Duration::from_millis(250)).await } => return Ok((Vec::new(), Ok(()))),
+    };
+    let keepalive = MAX_KEEPALIVE_INTERVAL.min(started.session_timeout / 4);
+    // A new member whose client never got the token cannot be resumed, and must not hold partitions.
+    let unheard = if started.is_resumed { Exit::Detach } else { Exit::Stop };
+    let started = responses::started(started, shared.broker.node_id(), keepalive);
+    let (relayed, exit) = match outbound.send(Ok(wrap(started))).await {
+        Ok(()) => (relay(shared, &mut consumer, inbound, outbound, keepalive).await, Exit::Detach),
+        Err(_) => (Ok(()), unheard),
+    };
+    let closed = close(shared, &mut consumer, exit).await;
+    let last = std::iter::from_fn(|| consumer.next_event()).map(responses::event).collect();
+    Ok((last, relayed.and(closed)))
+}
+
+/// Carries messages both ways, until the consumer or the stream ends.
+async fn relay(
+    shared: &Shared,
+    consumer: &mut Consumer,
+    mut inbound: Streaming<ConsumeRequest>,
+    outbound: &Outbound,
+    keepalive: Duration,
+) -> Result<(), Status> {
+    let (mut room, mut quiet_until) = (None, Instant::now() + keepalive);
+    let (mut stop, mut alarm) =
+        (std::pin::pin!(shared.stop.cancelled()), std::pin::pin!(sleep_until(quiet_until)));
+    while consumer.outcome().is_none() {
+        if room.is_some()
+            && let Some(event) = consumer.next_event()
+            && let Some(permit) = room.take()
+        {
+            tokio::sync::mpsc::Permit::send(permit, Ok(wrap(responses::event(event))));
+            quiet_until = Instant::now() + keepalive;
+        }
+        let accepts_requests = consumer.accepts_requests();
+        tokio::select! {
+            biased;
+            () = &mut stop => return Err(stopping()),
+            () = consumer.work(room.is_some()) => {}
+            // Before the end of the outbound half is noticed, so that a client's last words count.
+            message = inbound.message(), if accepts_requests => {
+                let Some(message) = message? else { return Ok(()) };
+                let request: Request = requests::request(message)?;
+                consumer.request(request).await.map_err(responses::error)?;
+            }
+            permit = outbound.reserve(), if room.is_none() => match permit {
+                Ok(permit) => room = Some(permit),
+                Err(_) => return Ok(()),
+            },
+            () = outbound.closed() => return Ok(()),
+            () = &mut alarm => {
+                if quiet_until <= Instant::now() {
+                    room.take().into_iter().for_each(|it| it.send(Ok(wrap(Response::Keepalive(Keepalive {})))));
+                    quiet_until = Instant::now() + keepalive;
+                }
+                alarm.as_mut().reset(quiet_until);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn wrap(response: Response) -> ConsumeResponse {
+    ConsumeResponse { response: Some(response) }
+}

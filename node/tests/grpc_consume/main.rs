@@ -1,0 +1,12 @@
+//! The gRPC consumer service on real clusters, through bare generated stubs.
+
+mod bad_input;
+mod client;
+mod commits;
+mod failover;
+mod groups;
+mod polling;
+mod reading;
+#[path = "../kafka/support/mod.rs"]
+#[allow(dead_code, unused_imports)]
+mod support;
