@@ -74,7 +74,6 @@ impl Broker {
         broker.host.serve(calls::service(&broker));
         broker.start_control();
         broker.start_cleaner();
-        broker.start_consume();
         broker.start_moves();
         broker.tasks.spawn(broker.clone().run_coordinator_timers());
         Ok(broker)
