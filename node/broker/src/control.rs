@@ -71,8 +71,9 @@ impl Broker {
     pub(crate) fn start_control(self: &Arc<Self>) {
         self.spawn_until_stopped(self.clone().join());
         self.spawn_until_stopped(self.clone().stock_producer_ids());
+        self.spawn_until_stopped(self.clone().follow_cluster());
         self.spawn_until_stopped(self.clone().tend());
-        self.tasks.spawn(self.clone().open_data_lanes());
+        self.tasks.spawn(self.clone().keep_data_lanes());
     }
 
     /// The applied metadata. Take no lane's lock while holding it.

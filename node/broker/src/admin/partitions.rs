@@ -54,15 +54,15 @@ impl Reassigning {
 impl Broker {
     /// Begins, redirects or cancels moves. It does not wait for them to end.
     pub async fn reassign(&self, wanted: Vec<Reassignment>, timeout: Duration) -> Vec<Result<(), Error>> {
-        let is_handing_over = |asked: &&Reassignment| {
+        let is_handing_over = |asked: &Reassignment| {
             let metadata = self.metadata();
             let partition = metadata.topic(&asked.topic).and_then(|topic| topic.partition(asked.partition));
             partition.and_then(|(id, _)| metadata.move_of(id)).is_some_and(|it| it.stage > Stage::Copying)
         };
-        let mut rest = wanted.iter().filter(|asked| !asked.cancel).peekable();
+        let mut free = 0;
         let are_free = || {
-            while rest.next_if(|asked| !is_handing_over(asked)).is_some() {}
-            rest.peek().is_none()
+            free += wanted[free..].iter().take_while(|asked| asked.cancel || !is_handing_over(asked)).count();
+            free == wanted.len()
         };
         self.until_or(deadline(timeout / 2).min(Instant::now() + HANDOVER_PATIENCE), are_free).await;
         let actions = wanted.into_iter().map(|it| ((it.topic.clone(), it.partition), Action::Reassign(it)));
@@ -146,10 +146,11 @@ impl Broker {
         let preferred = self.preferred_leader(lane).ok_or(Error::UnknownPartition)?;
         self.until_or(deadline, || self.has_settled(lane, 0)).await;
         let is_fit = |in_sync: &[NodeId]| in_sync.contains(&preferred) && self.host.is_alive(preferred);
-        let Some(_led) = self.live_leadership(lane).filter(|led| is_fit(&led.in_sync)) else {
+        let Some(led) = self.live_leadership(lane).filter(|led| is_fit(&led.in_sync)) else {
             let why = format!("the preferred leader, node {preferred}, is down or not in sync");
             return Err(PreferredLeaderUnavailable.because(why).into());
         };
+        self.within(deadline, self.ask_to_hand_over(led.leader, lane)).await;
         self.within(deadline, self.until(|| self.is_led_as_preferred(lane))).await.ok_or(Error::TimedOut)
     }
 }

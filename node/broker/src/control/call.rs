@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use loglane_records::LaneId;
+use loglane_lanes::Fatal;
+use loglane_records::{LaneId, NodeId};
 use loglane_state::Metadata;
 use loglane_state::metadata::{Action, Advance, Outcome, Refusal, Request};
 use prost::{Message, Oneof};
@@ -28,7 +29,7 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
 struct Call {
     #[prost(uint32, tag = "1")]
     format: u32,
-    #[prost(oneof = "Ask", tags = "2, 3")]
+    #[prost(oneof = "Ask", tags = "2, 3, 4")]
     ask: Option<Ask>,
 }
 
@@ -40,6 +41,9 @@ enum Ask {
     /// Of any node.
     #[prost(message, tag = "3")]
     Settle(Settle),
+    /// Of this lane's leader.
+    #[prost(uint32, tag = "4")]
+    HandOver(u32),
 }
 
 #[derive(Message)]
@@ -124,16 +128,20 @@ impl Broker {
         results
     }
 
-    /// Carries out one of this node's own actions, however long the cluster is without a leader.
+    /// Carries out one of this node's own actions, however long the cluster is without a leader. A node
+    /// that is refused one cannot go on.
     pub(super) async fn insist(&self, action: Action) -> Outcome {
-        let requests = [Request::new(action)];
-        loop {
-            match self.ask_leader(&requests).await.answers.remove(0) {
-                Answer { outcome: Some(outcome), .. } => return outcome,
-                Answer { refusal, .. } => tracing::error!(?refusal, "the control lane refused this node"),
-            }
-            tokio::time::sleep(SETTLE_PATIENCE).await;
-        }
+        let Answer { outcome, refusal } = self.ask_leader(&[Request::new(action)]).await.answers.remove(0);
+        let Some(outcome) = outcome else {
+            self.control.failure.send_replace(Some(Fatal::Failed(refusal.unwrap_or_default().message)));
+            return std::future::pending().await;
+        };
+        outcome
+    }
+
+    /// Asks a lane's leader to hand over to the preferred one.
+    pub(crate) async fn ask_to_hand_over(&self, leader: NodeId, lane: LaneId) {
+        self.call(leader, Desk::Control, &Call::encoded(Ask::HandOver(lane.0))).await;
     }
 
     /// Takes moves to their next stages, however long the cluster is without a leader, and returns once this
@@ -191,6 +199,10 @@ impl Broker {
                     known && lanes.iter().all(|lane| self.has_settled(LaneId(*lane), version))
                 };
                 self.until_or(Instant::now() + SETTLE_PATIENCE, settled).await;
+                None
+            }
+            Ask::HandOver(lane) => {
+                self.host.elect_preferred(LaneId(lane)).await;
                 None
             }
         }

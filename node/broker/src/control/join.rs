@@ -49,11 +49,20 @@ impl Broker {
     pub(super) async fn join(self: Arc<Self>) {
         let mut registered = pin!(self.register());
         if timeout(CATCH_UP_PATIENCE, &mut registered).await.is_err() {
-            tracing::warn!("not caught up with the cluster's metadata yet; serving what this node has");
-            self.control.stage.send_replace(Stage::Serving);
+            // A node that has just joined has no part of the metadata yet, and would call every topic unknown.
+            if self.roster(&self.metadata()).ids().any(|node| node == self.node_id()) {
+                tracing::warn!("not caught up with the cluster's metadata yet; serving what this node has");
+                self.control.stage.send_replace(Stage::Serving);
+            }
             registered.await;
         }
         self.control.stage.send_replace(Stage::Serving);
+        if self.metadata().has_other_defaults(&self.control.me) {
+            tracing::warn!(
+                given = ?self.control.me.topic_defaults,
+                "this node's defaults for topic configs differ from the cluster's; they count once every node has them"
+            );
+        }
 
         let lanes = self.own_lanes();
         // Nothing can be caught up from a lane without a leader. It must not keep the node unready for good.
@@ -75,8 +84,10 @@ impl Broker {
         let version = self.insist(Action::Register(self.control.me.clone())).await.version;
         self.until(|| self.metadata().version() >= version).await;
         // A new cluster's first client should see all its nodes, and its first topic all their racks.
-        let founders = self.host.founders();
-        let all_known = || founders.iter().all(|founder| self.metadata().node(founder.node).is_some());
+        let all_known = || {
+            let metadata = self.metadata();
+            self.roster(&metadata).ids().all(|node| metadata.node(node).is_some())
+        };
         self.until_or(Instant::now() + CATCH_UP_PATIENCE, all_known).await;
     }
 }

@@ -1,12 +1,13 @@
-//! Makes the data lanes follow the metadata: opens this node's, and creates and deletes partitions in those
-//! that it leads. The changes are entries of the data lane, so all its replicas see them at one position.
+//! Makes the data lanes follow the metadata: opens and closes this node's, and creates and deletes partitions
+//! in those that it leads. The changes are entries of the data lane, so its replicas see them at one position.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_lanes::{Fatal, Lane, Replica, Ticket};
 use loglane_records::LaneId;
-use loglane_state::metadata::DataLane;
+use loglane_state::metadata::{DataLane, Member};
 
 use crate::Broker;
 use crate::data::{self, DataMachine};
@@ -17,8 +18,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 impl Broker {
     /// The data lanes that this node is a replica of.
     pub(super) fn own_lanes(&self) -> Vec<DataLane> {
-        let me = self.node_id();
-        self.metadata().lanes().iter().filter(|lane| lane.nodes().any(|node| node == me)).cloned().collect()
+        self.metadata().lanes().iter().filter(|lane| lane.has(self.node_id())).cloned().collect()
     }
 
     /// Whether waiting is over for a lane to serve the topics of `version`: it has a leader, which has
@@ -35,47 +35,62 @@ impl Broker {
         }
     }
 
-    /// Resolves if a data lane cannot be opened. The node must then stop.
+    /// Resolves if the cluster refuses this node, or a data lane cannot be opened or closed. The node must
+    /// then stop.
     pub async fn failed(&self) -> Fatal {
         let mut failure = self.control.failure.subscribe();
         let failure = failure.wait_for(Option::is_some).await.ok().and_then(|failure| failure.clone());
         failure.expect("the broker holds the sender")
     }
 
-    pub(super) async fn open_data_lanes(self: Arc<Self>) {
-        let mut seen = 0;
+    pub(super) async fn keep_data_lanes(self: Arc<Self>) {
+        // Lanes are only made and retired, so these two tell one set of them from any other.
+        let known = || {
+            let metadata = self.metadata();
+            Some((metadata.lanes().len(), metadata.next_lane()))
+        };
+        let mut seen = None;
         // Opening is not cut short by a stop: the host must know every lane that it has to close.
-        while self
-            .stop
-            .run_until_cancelled(self.until(|| self.metadata().lanes().len() > seen))
-            .await
-            .is_some()
-        {
-            seen = self.metadata().lanes().len();
-            for lane in self.own_lanes().into_iter().filter(|lane| self.lane(lane.id).is_none()) {
-                let replicas = lane
-                    .members
-                    .iter()
-                    .map(|member| Replica { node: member.id(), incarnation: member.incarnation });
-                if let Err(error) = self.open_lane(lane.id, replicas.collect()).await {
-                    self.control.failure.send_replace(Some(Fatal::Failed(error.to_string())));
-                    return;
-                }
-                if let Some(lane) = self.lane(lane.id) {
-                    self.spawn_until_stopped(self.clone().reconcile(lane));
-                }
+        while self.stop.run_until_cancelled(self.until(|| known() != seen)).await.is_some() {
+            seen = known();
+            if let Err(error) = self.open_and_close_lanes().await {
+                self.control.failure.send_replace(Some(Fatal::Failed(error.to_string())));
+                return;
             }
         }
     }
 
-    async fn reconcile(self: Arc<Self>, lane: Lane<DataMachine>) {
+    async fn open_and_close_lanes(self: &Arc<Self>) -> Result<(), Box<dyn Error + Send + Sync>> {
+        for lane in self.own_lanes().into_iter().filter(|lane| self.lane(lane.id).is_none()) {
+            let replica = |member: &Member| Replica { node: member.id(), incarnation: member.incarnation };
+            self.open_lane(lane.id, lane.members.iter().map(replica).collect()).await?;
+            if let Some(lane) = self.lane(lane.id) {
+                self.spawn_until_stopped(self.clone().reconcile_until_retired(lane));
+            }
+        }
+        // The store also knows a lane whose closing a crash cut short.
+        for id in self.host.store().lanes().into_iter().filter(|id| self.metadata().is_retired(*id)) {
+            self.lanes.write().remove(&id);
+            self.stop.run_until_cancelled(self.host.close_lane(id)).await.transpose()?;
+        }
+        Ok(())
+    }
+
+    async fn reconcile_until_retired(self: Arc<Self>, lane: Lane<DataMachine>) {
+        tokio::select! {
+            () = self.until(|| self.metadata().is_retired(lane.id())) => {}
+            () = self.reconcile(&lane) => {}
+        }
+    }
+
+    async fn reconcile(&self, lane: &Lane<DataMachine>) {
         let mut host = self.host.changes();
         loop {
             self.control.reconciled.send_replace(());
-            self.until(|| self.is_behind(&lane, u64::MAX)).await;
+            self.until(|| self.is_behind(lane, u64::MAX)).await;
             host.mark_unchanged();
             lane.ready().await;
-            let applied = match self.draft_changes(&lane) {
+            let applied = match self.draft_changes(lane) {
                 Some(ticket) => ticket.committed().await.is_ok(),
                 None => false,
             };

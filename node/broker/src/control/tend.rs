@@ -14,8 +14,17 @@ use crate::Broker;
 const CALM: Duration = Duration::from_secs(2);
 /// The least time between two rounds, each of which may look at every partition.
 const PAUSE: Duration = Duration::from_millis(100);
-/// A change of the control lane's voters, or the return of a lease, is not announced.
+/// How often to look again while the metadata stays as it is.
 const RECHECK: Duration = Duration::from_millis(500);
+
+/// What the metadata asks of this node's host.
+#[derive(PartialEq)]
+struct Orders {
+    voters: Vec<NodeId>,
+    learners: Vec<NodeId>,
+    departed: Vec<NodeId>,
+    transfer_rate: u64,
+}
 
 /// All that a round's decisions depend on.
 #[derive(PartialEq)]
@@ -30,7 +39,40 @@ struct Sight {
 impl Broker {
     /// The nodes that have a vote in the control lane.
     pub(crate) fn control_voters(&self) -> Vec<NodeId> {
-        self.host.founders().iter().map(|founder| founder.node).collect()
+        let mut voters = self.control.lane.members().voters;
+        voters.sort_unstable();
+        voters.dedup();
+        voters
+    }
+
+    pub(super) async fn follow_cluster(self: Arc<Self>) {
+        self.host.set_raft_log_age(self.settings.raft_log_retention);
+        let mut followed = None;
+        loop {
+            let version = self.metadata().version();
+            let orders = self.orders();
+            if followed.as_ref() != Some(&orders) {
+                self.control.lane.set_members(&orders.voters, &orders.learners);
+                self.host.set_transfer_rate(orders.transfer_rate);
+                orders.departed.iter().for_each(|node| self.host.forget(*node));
+                followed = Some(orders);
+            }
+            self.until(|| self.metadata().version() != version).await;
+        }
+    }
+
+    fn orders(&self) -> Orders {
+        let metadata = self.metadata();
+        let mut voters: Vec<_> = metadata.voters().collect();
+        if voters.is_empty() {
+            voters.extend(self.host.founders().iter().map(|founder| founder.node));
+        }
+        Orders {
+            learners: self.roster(&metadata).ids().filter(|node| !voters.contains(node)).collect(),
+            voters,
+            departed: metadata.departed().collect(),
+            transfer_rate: metadata.settings_of(self.node_id()).transfer_rate(),
+        }
     }
 
     pub(super) async fn tend(self: Arc<Self>) {
