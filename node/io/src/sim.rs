@@ -127,11 +127,21 @@ impl SimDisk {
     /// Inverts one bit of a byte that has been written.
     pub fn flip_bit(&self, path: &Path, at: u64) {
         let state = &mut *self.0.state.lock();
-        let blocks = &mut state.files[state.names[path]].blocks;
-        let block = blocks.get_mut(&(at / BLOCK as u64)).expect("the byte has been written");
-        let mut bytes = block.to_vec();
-        bytes[at as usize % BLOCK] ^= 1 << state.random.u8(..8);
-        *block = bytes.into();
+        state.flip_bit(state.names[path], at);
+    }
+
+    /// Inverts one bit in any block that holds more than zeros, if there is such a block.
+    pub fn flip_any_bit(&self) {
+        let state = &mut *self.0.state.lock();
+        let mut blocks = Vec::new();
+        for &file in state.names.values() {
+            let used = state.files[file].blocks.iter().filter(|(_, bytes)| **bytes != [0; BLOCK][..]);
+            blocks.extend(used.map(|(&block, _)| (file, block)));
+        }
+        if let Some((file, block)) = state.random.choice(blocks) {
+            let at = block * BLOCK as u64 + state.random.u64(..BLOCK as u64);
+            state.flip_bit(file, at);
+        }
     }
 
     fn powered(&self) -> io::Result<MutexGuard<'_, State>> {
@@ -154,6 +164,13 @@ impl SimDisk {
 impl State {
     fn find(&self, path: &Path) -> io::Result<usize> {
         self.names.get(path).copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn flip_bit(&mut self, file: usize, at: u64) {
+        let block = self.files[file].blocks.get_mut(&(at / BLOCK as u64)).expect("the byte has been written");
+        let mut bytes = block.to_vec();
+        bytes[at as usize % BLOCK] ^= 1 << self.random.u8(..8);
+        *block = bytes.into();
     }
 
     fn resize(&mut self, file: usize, len: u64) -> io::Result<()> {

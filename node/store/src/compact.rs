@@ -71,22 +71,22 @@ impl Compaction {
 
 impl Store {
     /// Compacts those of the partitions that are due, with at most `key_bytes` of memory for keys. Only
-    /// batches that a checkpoint has stored are touched. Returns the rules of those that are worth another
-    /// pass at once, because not all their keys fitted.
+    /// batches that a checkpoint has stored are touched. Returns whether some partition had more keys
+    /// than fitted, so that another call has work at once.
     pub async fn compact(
         &self,
         partitions: Vec<Compaction>,
         now_ms: i64,
         key_bytes: usize,
         bytes_per_second: u64,
-    ) -> Result<Vec<Compaction>, Error> {
+    ) -> Result<bool, Error> {
         let keys = Keys {
             hashers: Default::default(),
             newest: FxHashMap::default(),
             limit: (key_bytes / KEY_BYTES).max(1),
         };
-        let job = Compactor { waiting: partitions.into(), pass: None, unfinished: Vec::new(), keys, now_ms };
-        Ok(pack::run(&self.shared, job, bytes_per_second).await?.unfinished)
+        let job = Compactor { waiting: partitions.into(), pass: None, has_left_keys: false, keys, now_ms };
+        Ok(pack::run(&self.shared, job, bytes_per_second).await?.has_left_keys)
     }
 }
 
@@ -129,7 +129,7 @@ impl Keys {
 struct Compactor {
     waiting: VecDeque<Compaction>,
     pass: Option<Pass>,
-    unfinished: Vec<Compaction>,
+    has_left_keys: bool,
     keys: Keys,
     now_ms: i64,
 }
@@ -145,8 +145,8 @@ impl Job for Compactor {
                 continue;
             };
             if !pass.advance(shared, &mut self.keys, pack, self.now_ms)? {
-                let finished = self.pass.take().filter(|pass| pass.is_cut_short && pass.is_sound);
-                self.unfinished.extend(finished.map(|pass| pass.rules));
+                self.has_left_keys |= pass.is_cut_short && pass.is_sound;
+                self.pass = None;
             }
         }
         Ok(true)

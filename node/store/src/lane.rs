@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use loglane_records::{Batch, LaneId, LogIndex, Offset, PartitionId, Term, batches};
@@ -15,11 +14,6 @@ use crate::index::Index;
 use crate::lane_log::{LaneLog, Slot};
 use crate::store::Shared;
 use crate::{Checkpoint, Error, IndexWriter, Position, Row};
-
-/// How long an entry is kept for a follower that lacks it, and how long while the disk is short of room. An
-/// entry keeps its whole segment, deleted records included.
-const ENTRY_AGE: Duration = Duration::from_secs(30);
-const ENTRY_AGE_WHEN_SHORT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryId {
@@ -148,15 +142,10 @@ impl LaneStore {
         self.with_log(|log| log.slot(index).map(|slot| slot.at))
     }
 
-    /// The newest entry that should be purged: it lies more than `log_bytes` behind the end of the shared
-    /// log, or is too old.
+    /// The newest entry that lies more than `log_bytes` behind the end of the shared log.
     pub fn last_before(&self, log_bytes: u64) -> Option<LogIndex> {
-        let age = if self.shared.room.has(0) { ENTRY_AGE } else { ENTRY_AGE_WHEN_SHORT };
-        let (end, old) = {
-            let log = self.shared.log.lock();
-            (log.end(), log.end_as_of(age))
-        };
-        let position = self.shared.segments.behind(end, log_bytes).max(old)?;
+        let end = self.shared.log.lock().end();
+        let position = self.shared.segments.behind(end, log_bytes)?;
         self.with_log(|log| log.last_before(position))
     }
 

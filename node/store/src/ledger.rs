@@ -80,9 +80,7 @@ impl Ledger {
 
         let (removed, parts) = surviving(&captures, &mut tally);
         for &(lane, partition) in &removed {
-            shared
-                .db
-                .delete_partition(&mut changes, lane, partition, |extent| tally.remove(&extent, true))?;
+            shared.db.delete_partition(&mut changes, lane, partition, |extent| tally.remove(&extent))?;
         }
         let mut outcomes = Vec::new();
         for parts in parts.chunk_by(|a, b| key(a) == key(b)) {
@@ -191,7 +189,7 @@ fn store_partition(
             shared.db.edit_extents(changes, lane, partition, gone, |extent| {
                 if extent.last < start {
                     upkeep.trim_away(extent.len);
-                    tally.remove(&extent, true);
+                    tally.remove(&extent);
                 }
                 Some(extent).filter(|extent| extent.last >= start)
             })?;

@@ -19,8 +19,8 @@ const MAX_GROUP_BYTES: usize = 4 << 20;
 /// Room for the padding of a segment's last group.
 const MAX_PAD_BYTES: usize = BLOCK + HEADER_BYTES;
 
-/// An entry this old belongs to a lane that cannot purge. It is the most that the log remembers of ages.
-pub(crate) const STUCK_AGE: Duration = Duration::from_secs(90);
+/// An entry this old belongs to a lane that cannot purge.
+const STUCK_AGE: Duration = Duration::from_secs(90);
 
 pub(crate) type Waiter = Box<dyn FnOnce() + Send>;
 
@@ -89,10 +89,9 @@ impl Log {
         }
     }
 
-    /// A position before which all is at least this old.
-    pub fn end_as_of(&self, age: Duration) -> Option<Position> {
-        let now = Instant::now();
-        Some(self.ends[self.ends.partition_point(|&(at, _)| now - at >= age).checked_sub(1)?].1)
+    /// Entries before this position belong to lanes that are stuck.
+    pub fn stuck_before(&self) -> Option<Position> {
+        self.ends.front().filter(|(at, _)| at.elapsed() >= STUCK_AGE).map(|&(_, end)| end)
     }
 
     /// Goes on in a new segment.

@@ -170,9 +170,8 @@ impl Edit {
         shared.db.edit_extents(changes, self.lane, self.partition, wanted, |stored| {
             while swaps.next_if(|(old, _)| old.last < stored.last).is_some() {}
             let Some(&(_, new)) = swaps.next_if(|(old, _)| *old == stored) else { return Some(stored) };
-            let lost = i64::from(stored.len) - new.map_or(0, |new| i64::from(new.len));
-            dropped_bytes += lost;
-            tally.remove(&stored, self.revision.is_some());
+            dropped_bytes += i64::from(stored.len) - new.map_or(0, |new| i64::from(new.len));
+            tally.remove(&stored);
             tally.add(self.lane, self.partition, new.as_slice());
             new
         })?;

@@ -10,7 +10,6 @@ use tokio::time::Instant;
 
 use crate::frame::{Frame, Payload};
 use crate::ledger::Ledger;
-use crate::log::STUCK_AGE;
 use crate::pack::{self, Job, Pack};
 use crate::position::is_pack;
 use crate::residents::Residents;
@@ -117,7 +116,7 @@ impl Store {
 
     /// Appends anew the entries in `held` segments that a lane has long failed to purge.
     async fn carry_forward(&self, held: &BTreeSet<u32>) -> bool {
-        let Some(stuck_before) = self.shared.log.lock().end_as_of(STUCK_AGE) else { return false };
+        let Some(stuck_before) = self.shared.log.lock().stuck_before() else { return false };
         let mut has_carried = false;
         for id in self.lanes().into_iter().filter(|_| !held.is_empty()) {
             let stuck: Vec<_> = self.shared.log.lock().lanes.lanes.get(&id).map_or(Vec::new(), |lane| {

@@ -55,11 +55,11 @@ impl Tally {
         }
     }
 
-    /// The batch is no longer read from there; `is_deleted` if some of its records are gone for good.
-    pub fn remove(&mut self, extent: &Extent, is_deleted: bool) {
+    /// The batch is no longer read from there. A stale copy counts as deleted, for it could outlive the new one.
+    pub fn remove(&mut self, extent: &Extent) {
         let change = self.0.entry(extent.at.segment()).or_default();
         change.growth -= i64::from(extent.len);
-        change.has_deletions |= is_deleted;
+        change.has_deletions = true;
     }
 
     /// The file holds deleted records that were never counted as live.
