@@ -38,7 +38,6 @@ pub use loglane_lanes::Service;
 pub struct Broker {
     host: Host,
     settings: Settings,
-    cleaner: cleaner::Runtime,
     consume: consume::Runtime,
     control: Control,
     door: calls::Door,
@@ -61,7 +60,6 @@ impl Broker {
             control: Control::open(&host, &settings, me).await?,
             host,
             settings,
-            cleaner: cleaner::Runtime::default(),
             consume: consume::Runtime::default(),
             door: calls::Door::default(),
             coordinator: coordinator::Runtime::default(),
