@@ -21,6 +21,11 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Run a local cluster of separate processes, until Ctrl-C
     Dev(Dev),
+    /// Bring back a cluster that has lost a majority for good; acknowledged records may be lost
+    ///
+    /// Run it on the data directory of one surviving node, which must be stopped. It first says what may be
+    /// lost, and changes nothing without --accept-data-loss.
+    UnsafeRecover(UnsafeRecover),
 }
 
 #[derive(Debug, Args)]
@@ -61,9 +66,13 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9095")]
     pub http_listen: Address,
 
-    /// Every node's peer address, the same list on each; without it the node is a cluster of one
+    /// Every founder's peer address, the same list on each; without it the node is a cluster of one
     #[arg(long, env = "LOGLANE_PEERS", value_name = "ID=HOST:PORT,...")]
     pub peers: Option<Peers>,
+
+    /// The peer address of any member of a running cluster, which this node then joins
+    #[arg(long, env = "LOGLANE_JOIN", value_name = "HOST:PORT", value_parser = Address::dialable, conflicts_with = "peers")]
+    pub join: Option<Address>,
 
     /// Allow listeners beyond loopback, although they have no authentication or encryption
     #[arg(long, env = "LOGLANE_INSECURE", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
@@ -102,6 +111,22 @@ pub struct Dev {
     pub common: Common,
 }
 
+/// No variable or file stands in for these flags: each is a decision.
+#[derive(Debug, Args)]
+pub struct UnsafeRecover {
+    /// The data directory of a surviving node
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+
+    /// The nodes whose disks are gone; those that have come back empty need not be named
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = node_id)]
+    pub lost: Vec<NodeId>,
+
+    /// Go ahead
+    #[arg(long)]
+    pub accept_data_loss: bool,
+}
+
 #[derive(Debug, Args)]
 pub struct Common {
     /// A broker setting by Kafka's name, such as num.partitions=4; may be repeated [env: LOGLANE_SET]
@@ -126,7 +151,7 @@ pub fn parse() -> Result<Command, Error> {
     let root = Command::command();
     let mut matches = root.clone().get_matches();
     let mut file_settings = Vec::new();
-    if let Some((name, given)) = matches.subcommand()
+    if let Some((name @ ("serve" | "dev"), given)) = matches.subcommand()
         && let Some(path) = given.get_one::<PathBuf>("config")
     {
         let file = ConfigFile::read(path, root.find_subcommand(name).expect("it was just parsed"))?;
@@ -141,15 +166,15 @@ pub fn parse() -> Result<Command, Error> {
         })?;
         file_settings = file.settings;
     }
-    let variable = std::env::var_os("LOGLANE_SET").unwrap_or_default();
-    let variable =
-        variable.to_string_lossy().parse().map_err(|why| Error::Usage(format!("LOGLANE_SET: {why}")))?;
-
     let mut command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let common = match &mut command {
         Command::Serve(serve) => &mut serve.common,
         Command::Dev(dev) => &mut dev.common,
+        _ => return Ok(command),
     };
+    let variable = std::env::var_os("LOGLANE_SET").unwrap_or_default();
+    let variable =
+        variable.to_string_lossy().parse().map_err(|why| Error::Usage(format!("LOGLANE_SET: {why}")))?;
     // Settings from all three places add up. For one name, the last wins.
     common.set.splice(..0, [Pairs(file_settings), variable]);
     Ok(command)
@@ -187,9 +212,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_flag_has_its_variable() {
+    fn every_flag_of_a_node_has_its_variable() {
         let root = Command::command();
-        let flags = root.get_subcommands().flat_map(|command| command.get_arguments());
+        let flags =
+            ["serve", "dev"].into_iter().flat_map(|name| root.find_subcommand(name).unwrap().get_arguments());
         for flag in flags.filter(|flag| !flag.is_hide_set() && flag.get_id() != "set") {
             let variable = format!("LOGLANE_{}", flag.get_id().as_str().to_uppercase());
             assert_eq!(flag.get_env(), Some(variable.as_ref()));

@@ -12,13 +12,12 @@ use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use loglane_broker::Broker;
 use loglane_io::Backend;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::metrics::Snapshot;
+use crate::metrics::{Member, Snapshot};
 
 /// Beyond this the oldest connection is closed, so that clients which stall take neither the store's file
 /// descriptors nor a probe's place.
@@ -28,23 +27,23 @@ const MAX_CONNECTIONS: usize = 64;
 pub struct Page {
     backend: Backend,
     stopping: CancellationToken,
-    broker: OnceLock<Arc<Broker>>,
+    member: OnceLock<Member>,
 }
 
 impl Page {
     pub fn new(backend: Backend, stopping: CancellationToken) -> Self {
-        Self { backend, stopping, broker: OnceLock::new() }
+        Self { backend, stopping, member: OnceLock::new() }
     }
 
-    pub fn show(&self, broker: Arc<Broker>) {
-        self.broker.get_or_init(|| broker);
+    pub fn show(&self, member: Member) {
+        self.member.get_or_init(|| member);
     }
 
     fn why_not_ready(&self) -> Option<&'static str> {
-        match self.broker.get() {
+        match self.member.get() {
             _ if self.stopping.is_cancelled() => Some("stopping\n"),
-            None => Some("recovering, or waiting for the other founders\n"),
-            Some(broker) if !broker.is_ready() => Some("catching up\n"),
+            None => Some("recovering, joining, or waiting for the other founders\n"),
+            Some(member) if !member.broker.is_ready() => Some("catching up\n"),
             Some(_) => None,
         }
     }
@@ -74,11 +73,11 @@ async fn readiness(State(page): State<Arc<Page>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(page): State<Arc<Page>>) -> impl IntoResponse {
-    let snapshot = Snapshot {
-        backend: page.backend,
-        ready: page.why_not_ready().is_none(),
-        status: page.broker.get().map(|broker| broker.status()),
+    let figures = match page.member.get() {
+        Some(member) => Some(member.figures().await),
+        None => None,
     };
+    let snapshot = Snapshot { backend: page.backend, ready: page.why_not_ready().is_none(), figures };
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         snapshot.render(),

@@ -66,11 +66,16 @@ impl Listeners {
         })
     }
 
-    /// Every founder's peer address, this node's among them.
+    /// Every founder's peer address, or this node's alone if it joins.
     pub fn peers(&self, options: &Serve) -> Result<BTreeMap<NodeId, String>, Error> {
         let me = options.node_id;
         let Some(peers) = &options.peers else {
             let address = options.peer_advertise.as_ref().unwrap_or(&self.peer.address);
+            if address.is_wildcard() && options.join.is_some() {
+                return Err(Error::Usage(format!(
+                    "other nodes cannot dial {address}; give --peer-advertise"
+                )));
+            }
             return Ok([(me, address.to_string())].into());
         };
         let listed = own_peer_address(options).ok_or_else(|| {

@@ -9,6 +9,7 @@ mod http;
 mod listeners;
 mod metrics;
 mod process;
+mod recover;
 mod serve;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
     let ran = cli::parse().and_then(|command| match command {
         Command::Serve(options) => serve::run(*options),
         Command::Dev(options) => dev::run(options),
+        Command::UnsafeRecover(options) => recover::run(options),
     });
     match ran {
         Ok(()) => ExitCode::SUCCESS,

@@ -17,6 +17,7 @@ use crate::address::Address;
 use crate::cli::Serve;
 use crate::error::Error;
 use crate::listeners::Listeners;
+use crate::metrics::Member;
 use crate::{http, process};
 
 pub fn run(options: Serve) -> Result<(), Error> {
@@ -32,9 +33,13 @@ pub fn run(options: Serve) -> Result<(), Error> {
     runtime.shutdown_background();
     match ended {
         Err(Error::Start(StartError::Stopped)) => Ok(()),
-        Err(Error::Fatal(Fatal::Reborn) | Error::Start(StartError::Founding(Fatal::Reborn))) => {
-            warn!("{}", Fatal::Reborn);
+        Err(Error::Fatal(fatal) | Error::Start(StartError::Founding(fatal))) if fatal.restarts() => {
+            warn!("{fatal}");
             Err(process::start_again())
+        }
+        Err(Error::Fatal(fatal @ Fatal::Decommissioned)) => {
+            info!("{fatal}");
+            Ok(())
         }
         ended => ended,
     }
@@ -63,7 +68,10 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         },
         raft_log_retention_bytes: settings.raft_log_retention_bytes,
     };
-    let host = Host::start(config, signal.clone()).await?;
+    let host = match options.join {
+        Some(member) => Host::join(config, member.to_string(), signal.clone()).await?,
+        None => Host::start(config, signal.clone()).await?,
+    };
     let node =
         Node { host: &host, page: &page, kafka: advertised, grpc: grpc_address, http: http.address, signal };
     let ended = node.run(settings, kafka.socket, grpc.socket, Sender::new(backend)).await;
@@ -92,8 +100,8 @@ impl Node<'_> {
         let me = Advertised { host: self.kafka.host.clone(), port: self.kafka.port };
         let me = cluster::Listeners { kafka: me, grpc: Some(self.grpc.to_string()) };
         let broker = Broker::start(self.host.clone(), settings, me).await?;
-        self.page.show(broker.clone());
         let (commons, stop) = (Arc::new(Commons::start(broker.settings())), CancellationToken::new());
+        self.page.show(Member { host: self.host.clone(), broker: broker.clone(), commons: commons.clone() });
         let kafka = loglane_kafka::serve(kafka, broker.clone(), commons.clone(), sender, stop.clone());
         let grpc = loglane_grpc::serve(grpc, broker.clone(), commons, self.signal.clone(), stop.clone());
         let mut listeners = tokio::spawn(async { tokio::join!(kafka, grpc) });

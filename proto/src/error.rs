@@ -75,12 +75,16 @@ impl ErrorReason {
         match self {
             Unspecified => Code::Unknown,
             InvalidArgument | InvalidConfig | InvalidRecord | RecordTooLarge => Code::InvalidArgument,
-            TimedOut | Unavailable | NotLeader | NotCoordinator | CoordinatorNotAvailable | Rebalancing => {
-                Code::Unavailable
-            }
+            TimedOut
+            | Unavailable
+            | NotLeader
+            | NotEnoughReplicas
+            | NotCoordinator
+            | CoordinatorNotAvailable
+            | Rebalancing => Code::Unavailable,
             Overloaded | OverLimit | DiskFull | GroupFull => Code::ResourceExhausted,
-            Refused | MoveInProgress | NotEnoughReplicas | GroupNotEmpty | IncompatibleGroup
-            | InstanceFenced | NoOffset | NotOwner => Code::FailedPrecondition,
+            Refused | MoveInProgress | GroupNotEmpty | IncompatibleGroup | InstanceFenced | NoOffset
+            | NotOwner => Code::FailedPrecondition,
             UnknownTopic | UnknownPartition | UnknownNode | UnknownGroup | UnknownMember => Code::NotFound,
             TopicExists => Code::AlreadyExists,
             CorruptBatch | Unreadable => Code::DataLoss,

@@ -3,6 +3,7 @@
 mod cluster;
 mod configs;
 mod groups;
+mod moves;
 mod offsets;
 mod page;
 mod topics;
@@ -19,6 +20,8 @@ use crate::Shared;
 
 /// How long a change may take before its outcome is given up as unknown.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a call looks for a leader or a coordinator. It covers a few elections.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
 
 struct Admin(Arc<Shared>);
 
@@ -44,20 +47,20 @@ calls! {
     list_topics(ListTopicsRequest) -> ListTopicsResponse = topics::list;
     describe_topic(DescribeTopicRequest) -> DescribeTopicResponse = topics::describe;
     add_partitions(AddPartitionsRequest) -> AddPartitionsResponse = topics::add_partitions;
-    set_replication_factor(SetReplicationFactorRequest) -> SetReplicationFactorResponse = cluster::refuse;
+    set_replication_factor(SetReplicationFactorRequest) -> SetReplicationFactorResponse = moves::set_replication_factor;
     delete_topic(DeleteTopicRequest) -> DeleteTopicResponse = topics::delete;
-    delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse = cluster::refuse;
+    delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse = offsets::delete_records;
     list_offsets(ListOffsetsRequest) -> ListOffsetsResponse = offsets::list;
 
     describe_configs(DescribeConfigsRequest) -> DescribeConfigsResponse = configs::describe;
     alter_configs(AlterConfigsRequest) -> AlterConfigsResponse = configs::alter;
 
-    describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse = cluster::refuse;
-    move_partition(MovePartitionRequest) -> MovePartitionResponse = cluster::refuse;
-    list_moves(ListMovesRequest) -> ListMovesResponse = cluster::refuse;
-    elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse = cluster::refuse;
-    decommission(DecommissionRequest) -> DecommissionResponse = cluster::refuse;
-    check_safe_to_stop(CheckSafeToStopRequest) -> CheckSafeToStopResponse = cluster::refuse;
+    describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse = cluster::describe;
+    move_partition(MovePartitionRequest) -> MovePartitionResponse = moves::start;
+    list_moves(ListMovesRequest) -> ListMovesResponse = moves::list;
+    elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse = moves::elect_leaders;
+    decommission(DecommissionRequest) -> DecommissionResponse = cluster::decommission;
+    check_safe_to_stop(CheckSafeToStopRequest) -> CheckSafeToStopResponse = cluster::check_safe_to_stop;
 
     list_groups(ListGroupsRequest) -> ListGroupsResponse = groups::list;
     describe_group(DescribeGroupRequest) -> DescribeGroupResponse = groups::at_coordinator;

@@ -58,6 +58,8 @@ kinds! {
     6 => v1::EvictMemberRequest,
     7 => v1::DeleteGroupRequest,
     8 => v1::DescribeConfigsRequest,
+    9 => v1::DescribeClusterRequest,
+    10 => v1::DeleteRecordsRequest,
 }
 
 impl Shared {

@@ -11,9 +11,9 @@ use kafka_protocol::messages::{
     DescribeConfigsRequest, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 use loglane_broker::Error;
+use loglane_state::Settings;
 use loglane_state::config::{Described, ValueType};
 use loglane_state::metadata::RefusalKind;
-use loglane_turns::ALLOWANCE_BYTES;
 
 use crate::body::Body;
 use crate::context::Context;
@@ -36,8 +36,7 @@ pub(crate) async fn describe(cx: Context<'_>, request: DescribeConfigsRequest) -
         seen.insert((resource.resource_type, resource.resource_name.clone()))
     };
     let resources: Vec<_> = request.resources.iter().filter(is_new).collect();
-    let expected_bytes = RESOURCE_BYTES * resources.len();
-    let _room = if expected_bytes > ALLOWANCE_BYTES { Some(cx.room(expected_bytes).await) } else { None };
+    let _room = cx.room_if_large(RESOURCE_BYTES * resources.len()).await;
 
     let mut body = cx.body(RESOURCE_BYTES);
     let throttle_time_ms = 0;
@@ -118,7 +117,7 @@ fn put_config(
     resource_type: i8,
     config: &Described,
 ) {
-    let (read_only, sensitive) = (resource_type == BROKER, false);
+    let (read_only, sensitive) = (resource_type == BROKER && !Settings::is_live(config.name), false);
     body.string(Some(config.name));
     body.string(config.value.as_deref());
     body.buf().put_u8(read_only.into());

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Broker;
 use loglane_broker::produce::ProduceSession;
 use loglane_io::Sender;
-use loglane_turns::{Budget, Charge};
+use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio_util::sync::CancellationToken;
 
@@ -142,5 +142,10 @@ impl<'a> Context<'a> {
         self.origin.session.await_turn(self.origin.serial).await;
         let share = |free: usize| wanted_bytes.min((free / 4).max(LEAST_ROOM_BYTES));
         self.shared.budget.answers.take_share(share).await
+    }
+
+    /// [`Self::room`], unless the answer is so small that it needs none.
+    pub async fn room_if_large(&self, bytes: usize) -> Option<Charge<'a>> {
+        if bytes > ALLOWANCE_BYTES { Some(self.room(bytes).await) } else { None }
     }
 }

@@ -1,5 +1,6 @@
 //! Fetch.
 
+mod racks;
 mod response;
 
 use std::time::Duration;
@@ -10,12 +11,14 @@ use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Subscription
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
+use self::racks::Referrals;
 use self::response::Response;
 use crate::body::Body;
 use crate::context::Context;
 use crate::error::Code;
 use crate::fetch_session::{FINAL_EPOCH, INITIAL_EPOCH, NO_SESSION, Session};
 use crate::list_offsets::DEBUGGING_REPLICA;
+use crate::wire::timeout;
 
 const FIRST_WITH_FOLLOWERS: i16 = 11;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -25,35 +28,40 @@ const TURN_PARTITIONS: usize = 4096;
 
 pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
     let is_read_committed = request.isolation_level != 0;
+    let referrals = Referrals::new(&cx, &request);
     let outcome = match request.session_epoch {
-        INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request).await),
-        _ => incremental(&cx, request).await,
+        INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request, &referrals).await),
+        _ => incremental(&cx, request, &referrals).await,
     };
     let (error, (session_id, partitions)) = match outcome {
         Ok(answer) => (None, answer),
         Err(error) => (Some(error), (NO_SESSION, Vec::new())),
     };
-    Response { error, session_id, partitions, is_read_committed }.encode(&cx)
+    Response { error, session_id, partitions, referrals, is_read_committed }.encode(&cx)
 }
 
 /// A request that lists all its partitions. It ends the session that it names, and may start another.
-async fn full(cx: &Context<'_>, request: FetchRequest) -> (i32, Vec<Fetched>) {
+async fn full(cx: &Context<'_>, request: FetchRequest, referrals: &Referrals) -> (i32, Vec<Fetched>) {
     let sessions = &cx.shared.fetch_sessions;
     sessions.remove(request.session_id);
     let mut subscription = Subscription::new(cx.broker.clone());
-    set_cursors(cx, &request, &mut subscription).await;
+    set_cursors(cx, &request, referrals, &mut subscription).await;
     let wants_session = request.session_epoch == INITIAL_EPOCH && !subscription.is_empty();
-    let partitions = fetch(cx, request, &mut subscription).await;
+    let partitions = fetch(cx, request, referrals, &mut subscription).await;
     let id = wants_session.then(|| sessions.start(Session::new(subscription, uses_topic_ids(cx)))).flatten();
     (id.unwrap_or(NO_SESSION), partitions)
 }
 
 /// A request that lists what has changed since the last one of its session.
-async fn incremental(cx: &Context<'_>, request: FetchRequest) -> Result<(i32, Vec<Fetched>), Code> {
+async fn incremental(
+    cx: &Context<'_>,
+    request: FetchRequest,
+    referrals: &Referrals,
+) -> Result<(i32, Vec<Fetched>), Code> {
     let shared = cx.shared.fetch_sessions.get(request.session_id).ok_or(Code::FetchSessionIdNotFound)?;
     tokio::select! {
         biased;
-        answer = async { advance(cx, request, &mut *shared.session.lock().await).await } => answer,
+        answer = async { advance(cx, request, referrals, &mut *shared.session.lock().await).await } => answer,
         () = shared.ended.cancelled() => Err(Code::FetchSessionIdNotFound),
     }
 }
@@ -61,11 +69,12 @@ async fn incremental(cx: &Context<'_>, request: FetchRequest) -> Result<(i32, Ve
 async fn advance(
     cx: &Context<'_>,
     request: FetchRequest,
+    referrals: &Referrals,
     session: &mut Session,
 ) -> Result<(i32, Vec<Fetched>), Code> {
     let (sessions, id) = (&cx.shared.fetch_sessions, request.session_id);
     let subscription = session.advance(request.session_epoch, uses_topic_ids(cx))?;
-    set_cursors(cx, &request, subscription).await;
+    set_cursors(cx, &request, referrals, subscription).await;
     for forgotten in &request.forgotten_topics_data {
         let topic = topic_key(cx, &forgotten.topic, forgotten.topic_id);
         for &partition in &forgotten.partitions {
@@ -80,14 +89,23 @@ async fn advance(
     if !sessions.touch(id, subscription.memory_bytes()) {
         return Err(Code::FetchSessionIdNotFound);
     }
-    Ok((id, fetch(cx, request, subscription).await))
+    Ok((id, fetch(cx, request, referrals, subscription).await))
 }
 
-async fn set_cursors(cx: &Context<'_>, request: &FetchRequest, subscription: &mut Subscription) {
+async fn set_cursors(
+    cx: &Context<'_>,
+    request: &FetchRequest,
+    referrals: &Referrals,
+    subscription: &mut Subscription,
+) {
     let mut count = 0;
     for asked in &request.topics {
         let topic = topic_key(cx, &asked.topic, asked.topic_id);
         for partition in &asked.partitions {
+            if referrals.get(&topic, partition.partition).is_some() {
+                // A partition that is new to its session is in the answer even if it has no news.
+                subscription.remove(&topic, partition.partition);
+            }
             subscription.set(&topic, partition.partition, cursor(partition));
             count += 1;
             if count % TURN_PARTITIONS == 0 {
@@ -97,12 +115,17 @@ async fn set_cursors(cx: &Context<'_>, request: &FetchRequest, subscription: &mu
     }
 }
 
-async fn fetch(cx: &Context<'_>, request: FetchRequest, subscription: &mut Subscription) -> Vec<Fetched> {
+async fn fetch(
+    cx: &Context<'_>,
+    request: FetchRequest,
+    referrals: &Referrals,
+    subscription: &mut Subscription,
+) -> Vec<Fetched> {
     let accepts_followers = cx.version >= FIRST_WITH_FOLLOWERS || request.replica_id.0 == DEBUGGING_REPLICA;
     let limits = FetchLimits {
         min_bytes: size(request.min_bytes),
         max_bytes: size(request.max_bytes),
-        max_wait: Duration::from_millis(size(request.max_wait_ms) as u64),
+        max_wait: if referrals.is_empty() { timeout(request.max_wait_ms) } else { Duration::ZERO },
         from: if accepts_followers { ReadFrom::AnyReplica } else { ReadFrom::Leader },
     };
     drop(request);
@@ -128,7 +151,7 @@ fn uses_topic_ids(cx: &Context<'_>) -> bool {
     cx.version >= FIRST_WITH_TOPIC_IDS
 }
 
-/// A negative size or time counts as none.
+/// A negative size counts as none.
 fn size(value: i32) -> usize {
     value.max(0) as usize
 }

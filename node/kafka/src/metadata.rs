@@ -13,7 +13,6 @@ use loglane_broker::cluster::{Cluster, LaneView, Topics};
 use loglane_records::{LeaderEpoch, NodeId, TopicId};
 use loglane_state::metadata::TopicRef;
 use loglane_state::{OFFSETS_TOPIC, Topic};
-use loglane_turns::ALLOWANCE_BYTES;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
@@ -22,7 +21,7 @@ use crate::context::Context;
 use crate::error::{Code, kind};
 
 /// Kafka's bit sets of operations. There are no ACLs, so a client may do all that applies to a resource.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const OPERATIONS_OMITTED: i32 = i32::MIN;
 
@@ -47,7 +46,7 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
 
     let partitions: usize = described.topics.iter().flatten().map(|topic| topic.lanes.len()).sum();
     let capacity = ITEM_BYTES * (1 + described.cluster.nodes.len() + described.topics.len() + partitions);
-    let _room = if capacity > ALLOWANCE_BYTES { Some(cx.room(capacity).await) } else { None };
+    let _room = cx.room_if_large(capacity).await;
 
     let topic_operations = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     let mut answer = Answer { body: cx.body(capacity), version: cx.version, topic_operations };

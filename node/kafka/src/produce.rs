@@ -21,6 +21,7 @@ use crate::body::{Body, Reply, put_varint};
 use crate::context::Context;
 use crate::error::{Code, Fault, kind};
 use crate::leader_hint::Hints;
+use crate::wire;
 
 /// Kafka applies a request's timeout only to `acks=all`, so other producers may send any value.
 const LEADER_ACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,7 +33,7 @@ pub(crate) async fn handle(mut cx: Context<'_>, request: ProduceRequest) -> Repl
     let (acks, timeout) = match request.acks {
         0 => (Some(Acks::None), LEADER_ACK_TIMEOUT),
         1 => (Some(Acks::Leader), LEADER_ACK_TIMEOUT),
-        -1 => (Some(Acks::All), Duration::from_millis(request.timeout_ms.max(0) as u64)),
+        -1 => (Some(Acks::All), wire::timeout(request.timeout_ms)),
         _ => (None, Duration::ZERO),
     };
     let mut session = cx.produce_session().await;

@@ -1,7 +1,5 @@
 //! CreateTopics, CreatePartitions and DeleteTopics.
 
-use std::time::Duration;
-
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -20,6 +18,7 @@ use loglane_state::metadata::{Assignment, Config, NewPartitions, NewTopic, Refus
 
 use crate::context::Context;
 use crate::error::{code, message};
+use crate::wire::timeout;
 
 /// Each created topic's answer lists its configs, so the request's size alone does not bound the answer.
 const MAX_NEW_TOPICS: usize = 10_000;
@@ -131,10 +130,6 @@ fn created_config(config: &Described) -> CreatableTopicConfigs {
         .with_name(config.name.into())
         .with_value(config.value.clone().map(StrBytes::from))
         .with_config_source(config.source as i8)
-}
-
-fn timeout(ms: i32) -> Duration {
-    Duration::from_millis(ms.max(0) as u64)
 }
 
 fn refuse(kind: RefusalKind, why: &str) -> Error {

@@ -271,16 +271,20 @@ mod own {
     use super::*;
 
     #[test]
-    fn acks_all_is_refused_where_a_majority_is_too_few() {
-        let cluster = Cluster::shared();
-        let topic = cluster.create_topic(1, &[("min.insync.replicas", "9")]);
-        let mut client = cluster.leader(&topic, 0);
-        client.send(12, &produce(&topic, 1, [(0, batch(&[b"v"]))]));
-        assert_eq!(error(client.produced().error_code), None);
-        assert_eq!(
-            error(client.produce(&topic, 0, batch(&[b"v"])).error_code),
-            Some(Code::NotEnoughReplicas)
-        );
+    fn acks_all_is_refused_while_fewer_than_min_insync_replicas_are_in_sync() {
+        let mut cluster = Cluster::start(3, &[]);
+        let topic = cluster.create_topic(1, &[("min.insync.replicas", "3")]);
+        let await_answer = |cluster: &Cluster, acks, expected: Option<Code>| {
+            eventually("the leader gives the expected answer", || {
+                let request = produce(&topic, acks, [(0, batch(&[b"v"]))]).with_timeout_ms(1000);
+                let answer = cluster.leader(&topic, 0).call(12, &request);
+                (error(answer.responses[0].partition_responses[0].error_code) == expected).then_some(())
+            });
+        };
+        await_answer(&cluster, -1, None);
+        cluster.kill(cluster.leader_id(&topic, 0) % 3 + 1);
+        await_answer(&cluster, -1, Some(Code::NotEnoughReplicas));
+        await_answer(&cluster, 1, None);
     }
 
     #[test]

@@ -1,12 +1,21 @@
 //! The cluster's nodes, and who leads what.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use loglane_broker::admin::{self, Decommission};
 use loglane_proto::v1::*;
+use loglane_records::NodeId;
 use loglane_state::metadata::TopicRef;
 
-use crate::error::from_broker;
+use crate::error::{Reported, from_broker};
+use crate::forward::Local;
 use crate::{Shared, describe_node};
 
 const MAX_LOCATED: usize = 10_000;
+/// A node that is stuck must not keep an operator from seeing the others.
+const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<LocateResponse, Error> {
     let broker = &shared.broker;
@@ -15,7 +24,7 @@ pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<Lo
             return Err(Error::invalid(field, format!("a request names at most {MAX_LOCATED}")));
         }
     }
-    if request.topics.iter().collect::<std::collections::HashSet<_>>().len() < request.topics.len() {
+    if request.topics.iter().collect::<HashSet<_>>().len() < request.topics.len() {
         return Err(Error::invalid("topics", "a topic is named twice"));
     }
     let groups: Vec<_> = request.groups.iter().map(String::as_str).collect();
@@ -48,6 +57,92 @@ pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<Lo
     })
 }
 
-pub(super) async fn refuse<R, A>(_: &Shared, _: R) -> Result<A, Error> {
-    Err(Error::new(ErrorReason::Refused, "this version cannot do that"))
+pub(super) async fn describe(
+    shared: &Shared,
+    request: DescribeClusterRequest,
+) -> Result<DescribeClusterResponse, Error> {
+    let status = shared.broker.cluster_status().await;
+    let nodes = status.nodes.into_iter().map(|node| async move {
+        let report = tokio::time::timeout(REPORT_PATIENCE, shared.ask(node.id, request)).await;
+        node_status(node, report.ok().and_then(Result::ok))
+    });
+    Ok(DescribeClusterResponse {
+        cluster_id: shared.broker.cluster_id().into(),
+        controller: status.controller.map(|node| node.0),
+        nodes: join_all(nodes).await,
+        topics: status.topics as u32,
+        partitions: status.partitions as u32,
+        under_replicated_partitions: status.under_replicated as u32,
+        offline_partitions: status.offline as u32,
+        moves: status.moves as u32,
+        rebalancing: status.rebalancing,
+        format: status.format,
+    })
+}
+
+fn node_status(node: admin::NodeStatus, report: Option<NodeReport>) -> NodeStatus {
+    NodeStatus {
+        node: Some(node.registration.map_or(Node { id: node.id.0, ..Node::default() }, describe_node)),
+        alive: node.alive,
+        draining: node.drain.is_some(),
+        replicas: node.replicas as u32,
+        leaders: node.leaders as u32,
+        out_of_sync: node.out_of_sync as u32,
+        voter: node.voter,
+        has_other_defaults: node.has_other_defaults,
+        report,
+    }
+}
+
+/// Each node describes its own part of the cluster.
+impl Local for DescribeClusterRequest {
+    type Answer = NodeReport;
+
+    async fn answer(self, shared: &Shared) -> Result<NodeReport, Error> {
+        let dir = shared.broker.log_dirs();
+        Ok(NodeReport {
+            version: env!("CARGO_PKG_VERSION").into(),
+            disk_total_bytes: dir.total_bytes,
+            disk_free_bytes: dir.free_bytes,
+            record_bytes: dir.partitions.iter().flat_map(|(_, sizes)| sizes).map(|(_, bytes)| bytes).sum(),
+            damage: Vec::new(),
+        })
+    }
+}
+
+pub(super) async fn decommission(
+    shared: &Shared,
+    request: DecommissionRequest,
+) -> Result<DecommissionResponse, Error> {
+    let (broker, node) = (&shared.broker, NodeId(request.node_id));
+    let progress = match (request.cancel, request.progress_only) {
+        (true, true) => return Err(Error::invalid("cancel", "it does not go with progress_only")),
+        (true, false) => {
+            broker.cancel_decommission(node).await.blaming("node_id")?;
+            return Ok(DecommissionResponse::default());
+        }
+        (false, true) => {
+            broker.caught_up().await;
+            let staying =
+                || Error::new(ErrorReason::Refused, format!("node {node} is not being decommissioned"));
+            broker.decommission_progress(node).ok_or_else(staying)?
+        }
+        (false, false) => broker.decommission(node).await.blaming("node_id")?,
+    };
+    Ok(match progress {
+        Decommission::Done => DecommissionResponse { done: true, ..DecommissionResponse::default() },
+        Decommission::Draining(drain) => DecommissionResponse {
+            partitions_left: drain.replicas_left as u32,
+            partitions_at_start: drain.replicas_at_start as u32,
+            done: false,
+        },
+    })
+}
+
+pub(super) async fn check_safe_to_stop(
+    shared: &Shared,
+    request: CheckSafeToStopRequest,
+) -> Result<CheckSafeToStopResponse, Error> {
+    let reasons = shared.broker.safe_to_stop(NodeId(request.node_id)).await.reported()?;
+    Ok(CheckSafeToStopResponse { safe: reasons.is_empty(), reasons })
 }

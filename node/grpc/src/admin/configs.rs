@@ -4,6 +4,7 @@ use loglane_broker::Error::Refused;
 use loglane_proto::v1::resource::Resource as Kind;
 use loglane_proto::v1::*;
 use loglane_records::NodeId;
+use loglane_state::Settings;
 use loglane_state::config::{Described, Edit, Operation, Source, excerpt};
 use loglane_state::metadata::{self, GroupChange, RefusalKind, SettingsChange, TopicChange};
 
@@ -84,7 +85,7 @@ impl Local for DescribeConfigsRequest {
             name: name.into(),
             value,
             source: source_name(source).into(),
-            read_only: matches!(kind, Kind::Node(_)),
+            read_only: matches!(kind, Kind::Node(_)) && !Settings::is_live(name),
             documentation: doc.trim().into(),
         };
         Ok(DescribeConfigsResponse { configs: described.into_iter().map(config).collect() })
@@ -109,6 +110,7 @@ fn source_name(source: Source) -> &'static str {
         Source::Topic => "topic",
         Source::Group => "group",
         Source::Default => "default",
-        _ => "node",
+        Source::Broker | Source::LiveBroker => "node",
+        Source::LiveDefault => "cluster",
     }
 }

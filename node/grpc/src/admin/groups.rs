@@ -8,15 +8,12 @@ use loglane_broker::insight::{self, Patience, Scope};
 use loglane_groups::{Listing, MemberView, Rebalance};
 use loglane_proto::v1::*;
 
-use super::millis;
 use super::offsets::target;
 use super::page::{Page, PartitionKey};
+use super::{ELECTION_PATIENCE, millis};
 use crate::Shared;
 use crate::error::Reported;
 use crate::forward::{Local, Numbered, Retries};
-
-/// How long a call looks for a coordinator. It covers a few elections.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A request about one group.
 pub(super) trait AboutGroup: Numbered {
@@ -210,7 +207,7 @@ fn member(member: &MemberView) -> GroupMember {
         instance_id: text(&member.instance_id),
         client_id: member.client_id.to_string(),
         host: member.client_host.trim_start_matches('/').into(),
-        protocol: member.kind.name().into(),
+        protocol: if member.is_stream { "grpc" } else { member.kind.name() }.into(),
         topics: texts(&member.topics),
         pattern: text(&member.regex),
         assigned: shares(&member.assigned),

@@ -12,6 +12,7 @@ use loglane_records::{LeaderEpoch, NodeId};
 use loglane_state::metadata::Node;
 
 use super::FIRST_WITH_FOLLOWERS;
+use super::racks::Referrals;
 use crate::body::Body;
 use crate::context::Context;
 use crate::error::{Code, kind};
@@ -35,6 +36,7 @@ pub(super) struct Response {
     pub error: Option<Code>,
     pub session_id: i32,
     pub partitions: Vec<Fetched>,
+    pub referrals: Referrals,
     pub is_read_committed: bool,
 }
 
@@ -46,8 +48,13 @@ impl Response {
             body.buf().put_i16(self.error.map_or(0, |error| error.code()));
             body.buf().put_i32(self.session_id);
         }
-        let mut encoder =
-            Encoder { cx, body, hints: Hints::default(), is_read_committed: self.is_read_committed };
+        let mut encoder = Encoder {
+            cx,
+            body,
+            hints: Hints::default(),
+            referrals: self.referrals,
+            is_read_committed: self.is_read_committed,
+        };
         // As from Kafka, partitions come in the order of their turn, so a topic may appear more than once.
         let same_topic = |one: &Fetched, next: &Fetched| one.topic == next.topic;
         encoder.body.count(self.partitions.chunk_by(same_topic).count());
@@ -62,6 +69,7 @@ struct Encoder<'a> {
     cx: &'a Context<'a>,
     body: Body,
     hints: Hints,
+    referrals: Referrals,
     is_read_committed: bool,
 }
 
@@ -75,15 +83,18 @@ impl Encoder<'_> {
         for Fetched { topic, partition, outcome } in partitions {
             self.body.buf().put_i32(*partition);
             match outcome {
-                Ok(served) => self.served(served),
+                Ok(served) => self.served(served, self.referrals.get(topic, *partition)),
                 Err(error) => self.failed(topic, *partition, error),
             }
         }
         self.body.no_tags();
     }
 
-    fn served(&mut self, served: &mut Served) {
-        self.fields(0, served.bounds.high_watermark.0, served.bounds.log_start.0);
+    fn served(&mut self, served: &mut Served, referral: Option<NodeId>) {
+        if referral.is_some() {
+            served.records.clear();
+        }
+        self.fields(0, served.bounds.high_watermark.0, served.bounds.log_start.0, referral);
         self.body.bytes_len(served.records.iter().map(Chunk::len).sum());
         for chunk in served.records.drain(..) {
             self.body.push(chunk);
@@ -103,7 +114,7 @@ impl Encoder<'_> {
             }
             code => code,
         };
-        self.fields(code.code(), -1, -1);
+        self.fields(code.code(), -1, -1, None);
         self.body.bytes_len(0);
         let Some((leader, epoch)) = self.hint(topic, partition, error) else { return self.body.no_tags() };
         self.only_tag(CURRENT_LEADER_TAG, 4 + 4 + 1);
@@ -121,7 +132,7 @@ impl Encoder<'_> {
     }
 
     /// A partition's fields between its index and its records.
-    fn fields(&mut self, error_code: i16, high_watermark: i64, log_start: i64) {
+    fn fields(&mut self, error_code: i16, high_watermark: i64, log_start: i64, referral: Option<NodeId>) {
         let version = self.cx.version;
         let buf = self.body.buf();
         buf.put_i16(error_code);
@@ -137,7 +148,7 @@ impl Encoder<'_> {
             (false, false) => buf.put_i32(-1),
         }
         if version >= FIRST_WITH_FOLLOWERS {
-            self.body.buf().put_i32(-1); // No preferred read replica.
+            self.body.buf().put_i32(referral.map_or(-1, |node| node.0));
         }
     }
 

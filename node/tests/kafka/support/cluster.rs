@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -29,6 +29,7 @@ struct Node {
 struct Process {
     arguments: Vec<String>,
     grpc: SocketAddr,
+    peer: SocketAddr,
     http: SocketAddr,
     log: PathBuf,
     child: Option<Child>,
@@ -38,33 +39,33 @@ impl Cluster {
     /// Starts a cluster of the test's own, with settings such as `num.partitions=4`, and waits until every
     /// node is ready.
     pub fn start(nodes: i32, settings: &[&str]) -> Self {
+        Self::start_with(nodes, |_| settings.iter().map(ToString::to_string).collect())
+    }
+
+    /// Like [`Self::start`], with settings for each node by its id.
+    pub fn start_with(nodes: i32, settings: impl Fn(i32) -> Vec<String>) -> Self {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // On an address of its own, no outgoing connection can take a port before its node binds it.
-        let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
-        let reserved: Vec<_> = (0..4 * nodes).map(|_| TcpListener::bind((host, 0)).unwrap()).collect();
-        let addresses: Vec<_> = reserved.into_iter().map(|listener| listener.local_addr().unwrap()).collect();
+        let addresses = free_addresses(4 * nodes);
         let per_node = || (1..).zip(addresses.as_chunks::<4>().0);
         let peers: Vec<_> = per_node().map(|(id, [_, _, peer, _])| format!("{id}={peer}")).collect();
 
-        let node = |(id, &[kafka, grpc, peer, http]): (i32, &[SocketAddr; 4])| {
-            let mut arguments = vec![
-                format!("--node-id={id}"),
-                format!("--data-dir={}", dir.path().join(id.to_string()).display()),
-                format!("--kafka-listen={kafka}"),
-                format!("--grpc-listen={grpc}"),
-                format!("--peer-listen={peer}"),
-                format!("--http-listen={http}"),
-                format!("--peers={}", peers.join(",")),
-            ];
-            arguments.extend(settings.iter().map(|setting| format!("--set={setting}")));
-            let mut process =
-                Process { arguments, grpc, http, log: dir.path().join(format!("{id}.log")), child: None };
-            process.spawn();
-            Node { id, kafka, process: Some(process) }
+        let node = |(id, &addresses): (i32, &[SocketAddr; 4])| {
+            Node::start(id, dir.path(), addresses, format!("--peers={}", peers.join(",")), settings(id))
         };
         let mut cluster = Self { nodes: per_node().map(node).collect(), dir: Some(dir) };
         (1..=nodes).for_each(|id| cluster.await_ready(id));
         cluster
+    }
+
+    /// Adds a node with the next id through the node `member`, and waits until it is ready.
+    pub fn join(&mut self, member: i32) -> i32 {
+        let (id, dir) =
+            (self.nodes.len() as i32 + 1, self.dir.as_ref().expect("the cluster is the test's own"));
+        let (addresses, flag) =
+            (free_addresses(4).try_into().unwrap(), format!("--join={}", self.own(member).peer));
+        self.nodes.push(Node::start(id, dir.path(), addresses, flag, Vec::new()));
+        self.await_ready(id);
+        id
     }
 
     /// Three nodes with default settings, shared by the tests that run at the same time; or the cluster at
@@ -139,9 +140,13 @@ impl Cluster {
 
     /// One of a node's `loglane_NAME_total` metrics.
     pub fn counter(&self, id: i32, name: &str) -> u64 {
-        let process = self.own(id);
-        let (page, start) = (process.get("/metrics").unwrap(), format!("loglane_{name}_total "));
-        page.lines().find_map(|line| line.strip_prefix(&start)).expect("the counter exists").parse().unwrap()
+        self.gauge(id, &format!("{name}_total"))
+    }
+
+    /// One of a node's `loglane_NAME` metrics.
+    pub fn gauge(&self, id: i32, name: &str) -> u64 {
+        let (page, start) = (self.own(id).get("/metrics").unwrap(), format!("loglane_{name} "));
+        page.lines().find_map(|line| line.strip_prefix(&start)).expect("the metric exists").parse().unwrap()
     }
 
     /// All that a node has logged, across restarts.
@@ -198,6 +203,40 @@ impl Cluster {
         let node = self.nodes.iter_mut().find(|node| node.id == id);
         node.and_then(|node| node.process.as_mut()).expect("the test has started this node")
     }
+}
+
+impl Node {
+    /// `membership` is the flag that says which cluster it is in.
+    fn start(
+        id: i32,
+        dir: &Path,
+        addresses: [SocketAddr; 4],
+        membership: String,
+        settings: Vec<String>,
+    ) -> Self {
+        let [kafka, grpc, peer, http] = addresses;
+        let mut arguments = vec![
+            format!("--node-id={id}"),
+            format!("--data-dir={}", dir.join(id.to_string()).display()),
+            format!("--kafka-listen={kafka}"),
+            format!("--grpc-listen={grpc}"),
+            format!("--peer-listen={peer}"),
+            format!("--http-listen={http}"),
+            membership,
+        ];
+        arguments.extend(settings.iter().map(|setting| format!("--set={setting}")));
+        let mut process =
+            Process { arguments, grpc, peer, http, log: dir.join(format!("{id}.log")), child: None };
+        process.spawn();
+        Self { id, kafka, process: Some(process) }
+    }
+}
+
+fn free_addresses(count: i32) -> Vec<SocketAddr> {
+    // On an address of its own, no outgoing connection can take a port before its node binds it.
+    let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+    let reserved: Vec<_> = (0..count).map(|_| TcpListener::bind((host, 0)).unwrap()).collect();
+    reserved.into_iter().map(|listener| listener.local_addr().unwrap()).collect()
 }
 
 impl Drop for Cluster {

@@ -3,7 +3,9 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -16,7 +18,7 @@ use kafka_protocol::messages::{
 use loglane_records::BatchBuilder;
 use uuid::Uuid;
 
-use super::{Client, Cluster, error, eventually, unique};
+use super::{Client, Cluster, Code, error, eventually, unique};
 
 pub const TIMEOUT_MS: i32 = 30_000;
 
@@ -41,6 +43,22 @@ impl Cluster {
             (0..created.num_partitions).for_each(|partition| drop(self.leader(&topic, partition)));
         }
         topic
+    }
+
+    /// Creates a topic of one partition on these nodes, the preferred leader first.
+    pub fn create_on(&self, nodes: &[i32]) -> Topic {
+        let replicas = CreatableReplicaAssignment::default()
+            .with_broker_ids(nodes.iter().map(|&id| id.into()).collect());
+        self.create(new_topic(&unique("topic"), -1, &[]).with_assignments(vec![replicas]))
+    }
+
+    /// Writes a batch, again if an election comes between, and returns its offset.
+    pub fn append(&self, topic: &Topic, partition: i32, records: Bytes) -> i64 {
+        eventually("the batch is written", || {
+            let answer = self.leader(topic, partition).produce(topic, partition, records.clone());
+            assert!(matches!(error(answer.error_code), None | Some(Code::NotLeaderOrFollower)), "{answer:?}");
+            (answer.error_code == 0).then_some(answer.base_offset)
+        })
     }
 
     /// The id of the node that leads a partition, once that node serves it.
