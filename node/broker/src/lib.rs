@@ -6,6 +6,7 @@
 pub mod admin;
 mod calls;
 pub mod cleaner;
+mod clock;
 pub mod cluster;
 pub mod consume;
 mod control;
@@ -28,6 +29,7 @@ use rustc_hash::FxHashMap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::clock::now_ms;
 use self::cluster::Listeners;
 use self::control::Control;
 use self::data::DataMachine;

@@ -2,7 +2,6 @@
 //! long is kept off the thread that serves requests.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use loglane_records::{ValidBatch, validate, validate_within};
 use tokio::sync::Semaphore;
@@ -27,7 +26,7 @@ impl Default for Validator {
 
 impl Validator {
     pub async fn validate(&self, writes: &[Write]) -> Vec<Result<ValidBatch, Error>> {
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let now_ms = crate::now_ms();
         let mut allowance = INLINE_BYTES;
         let mut batches = Vec::with_capacity(writes.len());
         for Write { topic, records, .. } in writes {
