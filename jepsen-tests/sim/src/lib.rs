@@ -1,1 +1,0 @@
-//! A whole Loglane cluster on simulated time, disk and network.
