@@ -270,7 +270,7 @@ impl Admin {
 
     /// Starts to drain a node, which then leaves the cluster.
     pub async fn decommission(&self, node_id: i32) -> Result<Drain> {
-        call!(self.decommission(v1::DecommissionRequest { node_id, ..<_>::default() })).await
+        call!(self.decommission(v1::DecommissionRequest { node_id })).await
     }
 
     /// Whether every partition keeps a majority without this node.
@@ -280,7 +280,10 @@ impl Admin {
 
     /// By id.
     pub async fn groups(&self) -> Result<Vec<GroupListing>> {
-        Ok(read_pages!(self.list_groups(v1::ListGroupsRequest::default()).groups).groups)
+        Ok(read_pages!(
+            self.list_groups(v1::ListGroupsRequest { page_token: String::new(), page_size: 0 }).groups
+        )
+        .groups)
     }
 
     /// A group's members, its lag, and what is wrong with it.

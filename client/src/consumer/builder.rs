@@ -166,7 +166,7 @@ impl ConsumerBuilder {
 
     /// Commits only when told to.
     pub fn manual_commit(mut self) -> Self {
-        self.start.manual_commit = true;
+        (self.start.manual_commit, self.start.auto_commit_interval_ms) = (true, 0);
         self
     }
 

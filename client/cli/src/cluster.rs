@@ -1,0 +1,199 @@
+//! `loglane cluster`
+
+use clap::{Args, Subcommand};
+use loglane_client::admin::{ClusterStatus, Resource};
+
+use tokio::time::sleep;
+
+use crate::configs::Changes;
+use crate::console::{PROGRESS_EVERY, Progress, confirm};
+use crate::error::{Error, Result};
+use crate::options::number;
+use crate::session::Session;
+use crate::table::{Table, commas, optional};
+use crate::text::{plural, size};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show the nodes and the health of the partitions
+    Status,
+    /// Move everything off a node, which then leaves the cluster and exits
+    Decommission(Decommission),
+    /// Succeed only if every partition keeps a majority without this node
+    SafeToStop {
+        #[arg(value_name = "NODE-ID", value_parser = number::<i32>(0))]
+        node: i32,
+    },
+    /// List the partitions that are moving between nodes
+    Moves {
+        /// Show progress until there are none
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Hand each partition back to its preferred leader
+    ElectLeaders,
+    /// Show or change the cluster's settings, such as the rate of moves
+    Config {
+        /// Those of this node alone
+        #[arg(long, value_name = "NODE-ID", value_parser = number::<i32>(0))]
+        node: Option<i32>,
+        #[command(flatten)]
+        changes: Changes,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Decommission {
+    #[arg(value_name = "NODE-ID", value_parser = number::<i32>(0))]
+    node: i32,
+    /// Return once it has begun; it also goes on after Ctrl-C
+    #[arg(long)]
+    no_wait: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Command {
+    pub async fn run(&self, session: &Session) -> Result {
+        match self {
+            Self::Status => {
+                let status = session.admin.cluster_status().await?;
+                session.show(&status, || describe(&status))
+            }
+            Self::Decommission(decommission) => decommission.run(session).await,
+            Self::SafeToStop { node } => safe_to_stop(session, *node).await,
+            Self::Moves { wait } => moves(session, *wait).await,
+            Self::ElectLeaders => {
+                let election = session.admin.elect_leaders().await?;
+                session.say(
+                    &election,
+                    format_args!("{} changed leader.", plural(election.elected, "partition")),
+                )?;
+                match election.unavailable {
+                    0 => Ok(()),
+                    count => Err(Error::Failed(format!(
+                        "the preferred leader of {} is down or behind",
+                        plural(count, "partition")
+                    ))),
+                }
+            }
+            Self::Config { node, changes } => {
+                changes.apply(session, node.map_or(Resource::Cluster, Resource::Node)).await
+            }
+        }
+    }
+}
+
+fn describe(status: &ClusterStatus) -> String {
+    let mut summary = Table::without_headings();
+    summary.row([&"CLUSTER", &status.cluster_id]).row([&"CONTROLLER", &optional(status.controller)]);
+    summary.row([&"TOPICS", &status.topics]).row([&"PARTITIONS", &status.partitions]);
+    summary.row([&"UNDER-REPLICATED", &status.under_replicated_partitions]);
+    summary.row([&"OFFLINE", &status.offline_partitions]).row([&"MOVING", &status.moves]);
+
+    let mut nodes = Table::new([
+        "NODE", "STATE", "GRPC", "KAFKA", "RACK", "LEADS", "REPLICAS", "BEHIND", "STORED", "FREE", "VERSION",
+    ]);
+    let mut damage = Table::new(["DAMAGED-ON", "TOPIC", "PARTITION", "OFFSETS"]);
+    let mut is_damaged = false;
+    for status in &status.nodes {
+        let (node, report) = (status.node.clone().unwrap_or_default(), status.report.as_ref());
+        let state = [if status.alive { "up" } else { "down" }]
+            .into_iter()
+            .chain(status.draining.then_some("draining"));
+        nodes.row([
+            &node.id,
+            &commas(state),
+            &node.grpc_address,
+            &node.kafka_address,
+            &node.rack,
+            &status.leaders,
+            &status.replicas,
+            &status.out_of_sync,
+            &optional(report.map(|report| size(report.record_bytes))),
+            &optional(report.map(|report| size(report.disk_free_bytes))),
+            &optional(report.map(|report| &report.version)),
+        ]);
+        for found in report.iter().flat_map(|report| &report.damage) {
+            damage.row([
+                &node.id,
+                &found.topic,
+                &found.partition,
+                &format!("{}-{}", found.start_offset, found.end_offset - 1),
+            ]);
+            is_damaged = true;
+        }
+    }
+    format!("{summary}\n{nodes}{}", optional(is_damaged.then(|| format!("\n{damage}"))))
+}
+
+impl Decommission {
+    async fn run(&self, session: &Session) -> Result {
+        let node = self.node;
+        confirm(self.yes, format_args!("Drain node {node} and remove it from the cluster?"))?;
+        let mut drain = session.admin.decommission(node).await?;
+        let mut progress = Progress::new(format_args!("Draining node {node}"));
+        loop {
+            progress.partitions_left(drain.partitions_left.into(), 0);
+            if drain.done || self.no_wait {
+                break;
+            }
+            sleep(PROGRESS_EVERY).await;
+            drain = session.admin.decommission(node).await?;
+        }
+        drop(progress);
+        let state = if drain.done {
+            "has left the cluster"
+        } else {
+            "is being drained; `loglane cluster status` shows how far"
+        };
+        session.say(&drain, format_args!("Node {node} {state}."))
+    }
+}
+
+async fn safe_to_stop(session: &Session, node: i32) -> Result {
+    let safety = session.admin.safe_to_stop(node).await?;
+    // The exit code is the answer, also to a reader that has gone.
+    let said = session
+        .say(&safety, format_args!("Node {node} is {}safe to stop.", if safety.safe { "" } else { "not " }));
+    if safety.safe {
+        return said;
+    }
+    Err(safety.reasons.iter().fold(Error::Failed(format!("the cluster needs node {node}")), Error::advise))
+}
+
+async fn moves(session: &Session, wait: bool) -> Result {
+    if wait {
+        await_moves(session, None, None).await?;
+    }
+    let moves = session.admin.moves(None).await?;
+    session.show(&moves, || {
+        let mut table = Table::new(["TOPIC", "PARTITION", "FROM", "TO", "STAGE"]);
+        for one in &moves {
+            table.row([
+                &one.topic,
+                &one.partition,
+                &commas(&one.from_replicas),
+                &commas(&one.to_replicas),
+                &one.stage,
+            ]);
+        }
+        table
+    })
+}
+
+/// Shows progress until a partition, a topic or the whole cluster has no move under way.
+pub async fn await_moves(session: &Session, topic: Option<&str>, partition: Option<i32>) -> Result {
+    let mut progress = Progress::new(format_args!("Moving {}", topic.unwrap_or("partitions")));
+    loop {
+        let moves = session.admin.moves(topic).await?;
+        let left =
+            moves.iter().filter(|one| partition.is_none_or(|partition| one.partition == partition)).count();
+        progress.partitions_left(left as u64, 0);
+        if left == 0 {
+            return Ok(());
+        }
+        sleep(PROGRESS_EVERY).await;
+    }
+}
