@@ -10,7 +10,7 @@ use loglane_broker::admin::ClusterStatus;
 use loglane_broker::cluster::Advertised;
 use loglane_io::SimDisk;
 use loglane_lanes::sim::Switch;
-use loglane_lanes::{Host, HostConfig};
+use loglane_lanes::{Host, HostConfig, Recovery};
 use loglane_records::NodeId;
 use loglane_state::Settings;
 use loglane_state::metadata::{NewTopic, TopicRef};
@@ -76,6 +76,13 @@ impl Cluster {
         self.disks.entry(id).and_modify(|disk| *disk = disk.restart());
         let (broker, host) = self.running.remove(&id).unwrap();
         tokio::join!(broker.stop(), host.close());
+    }
+
+    /// Writes off the `lost` nodes' disks on a survivor that is not running.
+    pub async fn recover(&self, survivor: i32, lost: &[NodeId]) {
+        let (disk, dir) =
+            (Arc::new(self.disks[&survivor].clone()), self.root.path().join(survivor.to_string()));
+        Recovery::assess(disk, &dir, lost).await.unwrap().force().unwrap();
     }
 
     pub async fn stop(mut self) {

@@ -83,6 +83,30 @@ async fn a_dead_node_is_replaced_by_a_new_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_survivor_of_a_lost_majority_grows_back_into_a_whole_cluster() {
+    let mut cluster = Cluster::of(3).await;
+    cluster.create(topic("t", 4, None)).await;
+    let mut load = Load::start(&cluster, 100).await;
+    // Long enough for the survivor to have synced all that was acknowledged.
+    sleep(Duration::from_secs(1)).await;
+    for node in [1, 2, 3] {
+        cluster.crash(node).await;
+    }
+    cluster.recover(2, &[NodeId(1), NodeId(3)]).await;
+    cluster.start(&[2]).await;
+    cluster.until("it leads all", |status| status.offline == 0).await;
+    load.round(&cluster).await;
+
+    cluster.start(&[4, 5]).await;
+    for node in [1, 3] {
+        cluster.any().decommission(NodeId(node)).await.unwrap();
+    }
+    load.until(&cluster, "three again", |status| is_made_of(status, &[2, 4, 5], 3)).await;
+    load.verify(&cluster).await;
+    cluster.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_is_safe_to_stop_only_while_the_others_can_do_without_it() {
     let mut cluster = Cluster::of(3).await;
     cluster.create(topic("t", 3, None)).await;

@@ -86,7 +86,7 @@ impl Metadata {
         Plan { shifts: moves.shifts, new_lanes: moves.placement.finish(), ..Plan::default() }
     }
 
-    fn is_draining(&self, lane: &DataLane) -> bool {
+    pub(super) fn is_draining(&self, lane: &DataLane) -> bool {
         lane.nodes().any(|node| self.is_leaving(node))
     }
 

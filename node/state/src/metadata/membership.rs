@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use loglane_records::{LaneId, NodeId};
 
 use super::RefusalKind::{InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest};
-use super::format::{BadFormat, Change, ClusterRecord};
+use super::format::{BadFormat, Change, ClusterRecord, Shift, ShiftKind};
 use super::placement::Candidate;
 use super::plan::Plan;
 use super::rows::Key;
@@ -157,8 +157,10 @@ impl Metadata {
                 topic.name
             )));
         }
-        let stranded =
-            self.lanes.iter().filter(|lane| lane.partitions > 0 && lane.has(node) && !roster.works(lane));
+        let awaits_sealed = |lane| self.moves.values().any(|it| it.to == lane && it.stage == Stage::Sealing);
+        let stranded = self.lanes.iter().filter(|lane| {
+            lane.has(node) && !roster.works(lane) && (lane.partitions > 0 || awaits_sealed(lane.id))
+        });
         if let Some(topic) = stranded.filter_map(|lane| self.a_topic_in(lane.id)).next() {
             return Err(InvalidReplicaAssignment.because(format!(
                 "topic {} has a partition on node {node} without a live majority to copy it from; bring its \
@@ -191,6 +193,12 @@ impl Metadata {
             if self.cluster.unsettled { self.plan_balance(roster, tend.calm) } else { Plan::default() };
         let targets: BTreeSet<_> = plan.shifts.iter().map(|shift| shift.to).collect();
         plan.retired = self.spare_lanes(roster).filter(|lane| !targets.contains(lane)).collect();
+
+        // An old lane that has died with a leaving node will never say that it has dropped its copies.
+        let is_lost = |lane: &DataLane| self.is_draining(lane) && !roster.works(lane);
+        let orphans =
+            self.moves().filter(|(_, it)| it.stage == Stage::Adopted && is_lost(self.known_lane(it.from)));
+        plan.shifts.extend(orphans.map(|(partition, _)| Shift::new(partition, ShiftKind::End)));
 
         let all_alive = roster.staying().all(|node| node.alive);
         let is_quiet = plan.shifts.is_empty() && self.moves.is_empty() && self.cluster.leaving.is_empty();

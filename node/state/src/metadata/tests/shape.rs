@@ -232,6 +232,23 @@ fn a_dead_node_is_drained_and_forgotten_and_a_pinned_partition_changes_only_that
 }
 
 #[test]
+fn a_node_that_dies_in_a_move_can_leave_only_if_the_partition_is_safe_elsewhere() {
+    let mut cluster = Cluster::of(4);
+    cluster.ask(assigned("t", &[&[3]])).unwrap();
+    cluster.ask(reassign("t", 0, &[4])).unwrap();
+    cluster.advance(&cluster.moves(), &ALL_STEPS[..1]);
+    cluster.dead.insert(4);
+    assert_eq!(cluster.ask(Action::Decommission(4)), Err(InvalidReplicaAssignment));
+
+    cluster.dead = [3].into();
+    cluster.advance(&cluster.moves(), &ALL_STEPS[..2]);
+    cluster.ask(Action::Decommission(3)).unwrap();
+    cluster.tend(false);
+    assert_eq!(cluster.settle(), []);
+    assert!(cluster.replica.has_departed(NodeId(3)));
+}
+
+#[test]
 fn a_node_is_not_forgotten_while_it_still_votes() {
     let mut cluster = Cluster::of(4);
     cluster.settle();
