@@ -270,7 +270,19 @@ impl Admin {
 
     /// Starts to drain a node, which then leaves the cluster.
     pub async fn decommission(&self, node_id: i32) -> Result<Drain> {
-        call!(self.decommission(v1::DecommissionRequest { node_id })).await
+        call!(self.decommission(v1::DecommissionRequest { node_id, ..<_>::default() })).await
+    }
+
+    /// How far a [`decommission`](Self::decommission) has come.
+    pub async fn decommission_progress(&self, node_id: i32) -> Result<Drain> {
+        read!(self.decommission(v1::DecommissionRequest { node_id, progress_only: true, cancel: false }))
+    }
+
+    /// Keeps a node that is being drained.
+    pub async fn cancel_decommission(&self, node_id: i32) -> Result<()> {
+        call!(self.decommission(v1::DecommissionRequest { node_id, cancel: true, progress_only: false }))
+            .await
+            .map(drop)
     }
 
     /// Whether every partition keeps a majority without this node.

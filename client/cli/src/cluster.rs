@@ -1,8 +1,11 @@
 //! `loglane cluster`
 
-use clap::{Args, Subcommand};
-use loglane_client::admin::{ClusterStatus, Resource};
+use std::collections::HashSet;
 
+use clap::{Args, Subcommand};
+use loglane_client::admin::{ClusterStatus, Partition, Resource};
+
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::configs::Changes;
@@ -49,6 +52,9 @@ pub struct Decommission {
     /// Return once it has begun; it also goes on after Ctrl-C
     #[arg(long)]
     no_wait: bool,
+    /// Keep the node after all
+    #[arg(long, conflicts_with = "no_wait")]
+    cancel: bool,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
@@ -91,6 +97,7 @@ fn describe(status: &ClusterStatus) -> String {
     summary.row([&"TOPICS", &status.topics]).row([&"PARTITIONS", &status.partitions]);
     summary.row([&"UNDER-REPLICATED", &status.under_replicated_partitions]);
     summary.row([&"OFFLINE", &status.offline_partitions]).row([&"MOVING", &status.moves]);
+    summary.row([&"REBALANCING", &if status.rebalancing { "yes" } else { "no" }]);
 
     let mut nodes = Table::new([
         "NODE", "STATE", "GRPC", "KAFKA", "RACK", "LEADS", "REPLICAS", "BEHIND", "STORED", "FREE", "VERSION",
@@ -131,16 +138,26 @@ fn describe(status: &ClusterStatus) -> String {
 impl Decommission {
     async fn run(&self, session: &Session) -> Result {
         let node = self.node;
+        if self.cancel {
+            session.admin.cancel_decommission(node).await?;
+            return session.say(
+                &json!({ "node": node, "cancelled": true }),
+                format_args!("Node {node} stays in the cluster."),
+            );
+        }
         confirm(self.yes, format_args!("Drain node {node} and remove it from the cluster?"))?;
         let mut drain = session.admin.decommission(node).await?;
         let mut progress = Progress::new(format_args!("Draining node {node}"));
         loop {
-            progress.partitions_left(drain.partitions_left.into(), 0);
+            progress.partitions_left(drain.partitions_left.into(), drain.partitions_at_start.into());
             if drain.done || self.no_wait {
                 break;
             }
+            if let Ok(status) = session.admin.cluster_status().await {
+                progress.note_down(&status);
+            }
             sleep(PROGRESS_EVERY).await;
-            drain = session.admin.decommission(node).await?;
+            drain = session.admin.decommission_progress(node).await?;
         }
         drop(progress);
         let state = if drain.done {
@@ -165,7 +182,7 @@ async fn safe_to_stop(session: &Session, node: i32) -> Result {
 
 async fn moves(session: &Session, wait: bool) -> Result {
     if wait {
-        await_moves(session, None, None).await?;
+        await_balance(session).await?;
     }
     let moves = session.admin.moves(None).await?;
     session.show(&moves, || {
@@ -183,17 +200,38 @@ async fn moves(session: &Session, wait: bool) -> Result {
     })
 }
 
-/// Shows progress until a partition, a topic or the whole cluster has no move under way.
-pub async fn await_moves(session: &Session, topic: Option<&str>, partition: Option<i32>) -> Result {
-    let mut progress = Progress::new(format_args!("Moving {}", topic.unwrap_or("partitions")));
+/// Shows progress until the cluster has nothing more to move. It starts its own moves in rounds, so there
+/// are moments with none under way.
+async fn await_balance(session: &Session) -> Result {
+    let mut progress = Progress::new("Rebalancing");
     loop {
-        let moves = session.admin.moves(topic).await?;
-        let left =
-            moves.iter().filter(|one| partition.is_none_or(|partition| one.partition == partition)).count();
+        let status = session.admin.cluster_status().await?;
+        progress.partitions_left(status.moves.into(), 0);
+        if status.moves == 0 && !status.rebalancing {
+            return Ok(());
+        }
+        progress.note_down(&status);
+        sleep(PROGRESS_EVERY).await;
+    }
+}
+
+/// Shows progress until none of a topic's partitions is `unfinished`, given whether it is moving.
+pub async fn await_moves(
+    session: &Session,
+    topic: &str,
+    unfinished: impl Fn(&Partition, bool) -> bool,
+) -> Result {
+    let mut progress = Progress::new(format_args!("Moving {topic}"));
+    loop {
+        let partitions = session.admin.describe_topic(topic).await?.partitions;
+        let moving: HashSet<_> =
+            session.admin.moves(Some(topic)).await?.iter().map(|one| one.partition).collect();
+        let left = partitions.iter().filter(|one| unfinished(one, moving.contains(&one.partition))).count();
         progress.partitions_left(left as u64, 0);
         if left == 0 {
             return Ok(());
         }
+        progress.note_down(&session.admin.cluster_status().await?);
         sleep(PROGRESS_EVERY).await;
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use loglane_client::admin::ClusterStatus;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
+use crate::table::commas;
 use crate::text::printable;
 use crate::time::brief;
 
@@ -92,11 +94,19 @@ pub struct Progress {
     began: Instant,
     total: u64,
     shown: Option<u64>,
+    /// The nodes that were down when last noted.
+    down: String,
 }
 
 impl Progress {
     pub fn new(what: impl Display) -> Self {
-        Self { what: printable(what.to_string()), began: Instant::now(), total: 0, shown: None }
+        Self {
+            what: printable(what.to_string()),
+            began: Instant::now(),
+            total: 0,
+            shown: None,
+            down: String::new(),
+        }
     }
 
     /// The total is the most that was ever left, or `total` if that is more.
@@ -112,6 +122,17 @@ impl Progress {
             note(format_args!("{}: {count}", self.what));
         }
         self.shown = Some(done);
+    }
+
+    /// Says so when a node is down, since moves may be waiting for it.
+    pub fn note_down(&mut self, status: &ClusterStatus) {
+        let down = status.nodes.iter().filter(|node| !node.alive).filter_map(|node| node.node.as_ref());
+        let down = commas(down.map(|node| node.id));
+        if !down.is_empty() && down != self.down {
+            aside(if io::stderr().is_terminal() { "\r\x1b[K" } else { "" });
+            note(format_args!("Node {down} is down, and moves may be waiting for it."));
+        }
+        self.down = down;
     }
 }
 

@@ -212,7 +212,10 @@ impl Alter {
         } else if let Some(factor) = self.replication_factor {
             session.admin.set_replication_factor(topic, factor).await?;
             if !self.no_wait {
-                await_moves(session, Some(topic), None).await?;
+                await_moves(session, topic, |one, is_moving| {
+                    is_moving || one.replicas.len() != factor as usize
+                })
+                .await?;
             }
             let verb = if self.no_wait { "is moving to" } else { "has" };
             let sentence = format!("{topic} {verb} {} of each partition.", plural(factor, "replica"));
@@ -238,7 +241,7 @@ impl Reassign {
         session.admin.move_partition(topic, *partition, replicas).await?;
         let mut replicas = replicas.clone();
         if !self.no_wait {
-            await_moves(session, Some(topic), Some(*partition)).await?;
+            await_moves(session, topic, |one, is_moving| is_moving && one.partition == *partition).await?;
             // Somebody else may have cancelled the move.
             let mut described = session.admin.describe_topic(topic).await?.partitions.into_iter();
             replicas = described.find(|found| found.partition == *partition).unwrap_or_default().replicas;
