@@ -183,17 +183,8 @@ impl LaneStore {
         Ok(())
     }
 
-    /// The base offset of the first batch under `below` whose highest timestamp is at least `timestamp`.
-    pub async fn find_time(
-        &self,
-        partition: PartitionId,
-        timestamp: i64,
-        below: Offset,
-    ) -> Result<Option<Offset>, Error> {
-        self.find_time_from(partition, timestamp, Offset(0), below).await
-    }
-
-    /// The same among the batches that end at `from` or later.
+    /// The base offset of the first batch from `from` on and under `below` whose highest timestamp is at least
+    /// `timestamp`.
     pub async fn find_time_from(
         &self,
         partition: PartitionId,

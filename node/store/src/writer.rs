@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use loglane_io::{BLOCK, WriteFile, Writing};
+use loglane_io::{BLOCK, WriteFile, Writing, offload};
 use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
@@ -52,6 +52,8 @@ pub(crate) struct Writer {
     output: Output,
     /// The next segment, made ahead of need.
     spare: Option<JoinHandle<Result<Output, Error>>>,
+    /// Gives back what a sealed segment has not used of its space.
+    shortening: Option<JoinHandle<Result<(), Error>>>,
     writes: VecDeque<Write>,
     zeros: ZeroAhead,
 }
@@ -65,7 +67,7 @@ struct Write {
 impl Writer {
     pub fn new(shared: Arc<Shared>, salt: Salt, segment: u32, output: Output) -> Self {
         let zeros = ZeroAhead::new(shared.options.segment_bytes);
-        Self { shared, salt, segment, output, spare: None, writes: VecDeque::new(), zeros }
+        Self { shared, salt, segment, output, spare: None, shortening: None, writes: VecDeque::new(), zeros }
     }
 
     /// Ends when the store closes or fails, with nothing of its own still touching the disk.
@@ -84,6 +86,10 @@ impl Writer {
         if let Some(spare) = self.spare {
             // An unused segment is removed at the next start.
             let _ = spare.await;
+        }
+        if let Some(shortening) = self.shortening {
+            // The segment is durable and sound whether or not this works.
+            let _ = shortening.await;
         }
     }
 
@@ -176,8 +182,17 @@ impl Writer {
         self.shared.segments.note_end(end);
         self.shared.progress.store(progress, Ordering::Release);
         let mut log = self.shared.log.lock();
-        log.durable = end;
+        let before = std::mem::replace(&mut log.durable, end);
         log.tail.evict(end);
+        drop(log);
+        let whole = self.shared.options.segment_bytes;
+        if before.segment() < end.segment()
+            && (1..whole - whole / 32).contains(&before.offset())
+            && self.shortening.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            let shared = self.shared.clone();
+            self.shortening = Some(offload(move || shared.segments.cut(before)));
+        }
         Ok(())
     }
 

@@ -1,13 +1,14 @@
 //! This node's disk: giving space back, scrubbing, and saying what takes how much.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_records::PartitionId;
+use loglane_records::{Offset, PartitionId};
 use loglane_state::Topic;
 use loglane_state::config::{Retention, TopicConfig};
-use loglane_store::Reclaim;
+use loglane_store::{Damage, Reclaim};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -55,6 +56,24 @@ impl Broker {
             free_bytes: usage.free_bytes,
             partitions: topics.into_iter().filter_map(sizes).collect(),
         }
+    }
+
+    /// The records on this node that are known to be damaged and are not repaired yet, by topic and partition.
+    pub fn damage(&self) -> Vec<(Arc<Topic>, i32, Range<Offset>)> {
+        let (found, metadata) = (self.host.store().damage(), self.metadata());
+        let named = |Damage { partition, offsets, .. }| {
+            Some((metadata.topic_by_serial(partition.topic)?.clone(), partition.index as i32, offsets))
+        };
+        let mut damage: Vec<_> = found.into_iter().filter_map(named).collect();
+        damage.dedup_by(|(topic, index, later), (earlier_topic, earlier_index, earlier)| {
+            let joins =
+                (topic.serial, *index, later.start) == (earlier_topic.serial, *earlier_index, earlier.end);
+            if joins {
+                earlier.end = later.end;
+            }
+            joins
+        });
+        damage
     }
 
     pub(super) async fn reclaim(self: Arc<Self>) {

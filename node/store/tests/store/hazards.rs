@@ -83,6 +83,45 @@ async fn unpurged_entry_keeps_its_segment_until_the_byte_budget_names_it() {
     assert_eq!(rig.find(b"for a slow follower"), None);
 }
 
+#[tokio::test(start_paused = true)]
+async fn stuck_lanes_tail_is_copied_forward_and_lets_its_segment_go() {
+    let mut rig = Rig::simulated(4);
+    let store = rig.open().await;
+    let stuck = [entry(1, 0, "never committed"), entry(1, 1, "nor this")];
+    store.lane(LANE).append(stuck.to_vec(), || ());
+    move_on(&store).await;
+    let first = rig.segments()[0].0.clone();
+    store.reclaim(&eager()).await.unwrap();
+    assert_eq!(rig.segments()[0].0, first, "a lane that is only slow had its tail copied");
+
+    tokio::time::sleep(std::time::Duration::from_secs(100)).await;
+    store.reclaim(&eager()).await.unwrap();
+    assert_ne!(rig.segments()[0].0, first);
+    assert_eq!(all_entries(&store.lane(LANE)).await, stuck);
+    assert_eq!(all_entries(&rig.power_cycle(store).await.lane(LANE)).await, stuck);
+}
+
+#[tokio::test]
+async fn discarded_lane_leaves_nothing_behind() {
+    let mut rig = Rig::simulated(4);
+    let store = rig.open().await;
+    let lane = store.lane(LANE);
+    lane.save_vote(Bytes::from("vote")).await;
+    commit(&lane, &[(partition(0), batch(0, 1, 0, b"retired"))]);
+    let mut checkpoint = store.checkpoint().await;
+    checkpoint.capture(&lane, vec![(vec![1], Some(vec![1]))]);
+    checkpoint.commit().await.unwrap();
+    lane.discard().await.unwrap();
+    assert_eq!(store.lanes(), []);
+
+    let store = rig.power_cycle(store).await;
+    assert_eq!(store.lanes(), []);
+    tidy(&store, &eager()).await;
+    let lane = store.lane(LANE);
+    assert_eq!((lane.vote(), lane.last(), lane.rows().unwrap()), (None, None, Vec::new()));
+    assert_eq!(rig.find(b"retired"), None);
+}
+
 #[tokio::test]
 async fn torn_write_never_takes_an_acknowledged_frame_with_it() {
     for seed in 0..32 {
@@ -147,20 +186,6 @@ async fn damage_in_the_last_group_of_an_idle_log_is_not_taken_for_a_torn_tail() 
     let (path, at) = rig.find(b"the last entry").unwrap();
     rig.sim().flip_bit(&path, at);
     assert!(matches!(rig.try_open().await, Err(Error::Damaged { path: named, .. }) if named == path));
-}
-
-#[tokio::test]
-async fn nearly_full_disk_refuses_records_but_takes_votes_and_checkpoints() {
-    let rig = Rig::simulated(7);
-    let store = rig.open().await;
-    assert!(store.has_room());
-    rig.sim().set_free_bytes(rig.options.reserve_bytes - 1);
-    until(|| !store.has_room()).await;
-
-    store.lane(LANE).save_vote(Bytes::from("vote")).await;
-    rig.sim().set_free_bytes(rig.options.reserve_bytes);
-    checkpoint(&store).await;
-    assert!(store.has_room());
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Random histories of appends, votes, truncations, purges, pulls, checkpoints and crashes. After a crash
+//! Random histories of appends, votes, truncations, purges, pulls, trims, checkpoints and crashes. After a crash
 //! the Raft logs must be as they were after some step no older than the last one reported synced, and the
 //! rows and the index as they were at a checkpoint. `LOGLANE_SEEDS=100..5000` runs other seeds.
 
@@ -19,9 +19,7 @@ const PARTITIONS: u32 = 4;
 
 #[tokio::test]
 async fn simulated_disk_agrees_with_the_model_through_crashes() {
-    let seeds = std::env::var("LOGLANE_SEEDS").unwrap_or("0..12".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..12) {
         World::run(Rig::simulated(seed), seed).await;
     }
 }
@@ -67,6 +65,7 @@ struct Machine {
     applied: u64,
     rows: BTreeMap<Vec<u8>, Vec<u8>>,
     partitions: BTreeMap<PartitionId, Vec<Bytes>>,
+    starts: BTreeMap<PartitionId, i64>,
 }
 
 impl Machine {
@@ -166,7 +165,10 @@ impl World {
             63..66 => {
                 self.lane(lane).index().remove(partition);
                 self.machines[lane].partitions.remove(&partition);
+                self.machines[lane].starts.remove(&partition);
             }
+            90..94 => self.trim(lane, partition),
+            94..97 => self.reclaim().await?,
             66..72 => self.checkpoint().await?,
             72..80 => self.synced_by(self.store.sync()).await?,
             80..88 => self.check_partition(lane, partition).await?,
@@ -266,6 +268,13 @@ impl World {
         batches.iter().for_each(|batch| self.machines[lane].add(partition, batch));
     }
 
+    fn trim(&mut self, lane: usize, partition: PartitionId) {
+        let start = self.random.i64(0..=self.machines[lane].end(partition));
+        self.lane(lane).index().trim(partition, Offset(start));
+        let known = self.machines[lane].starts.entry(partition).or_default();
+        *known = start.max(*known);
+    }
+
     async fn checkpoint(&mut self) -> Option<()> {
         let mut checkpoint = self.store.checkpoint().await;
         for _ in 0..self.random.usize(..5) {
@@ -304,6 +313,13 @@ impl World {
         Some(())
     }
 
+    /// It may commit a checkpoint of its own, and with it captures that were left waiting.
+    async fn reclaim(&mut self) -> Option<()> {
+        self.store.checkpoint().await.commit().await.ok().or_else(|| self.cut_off())?;
+        self.committed = self.captured.clone();
+        self.store.reclaim(&eager()).await.ok().map(drop).or_else(|| self.cut_off())
+    }
+
     async fn check_entries(&mut self, lane: usize) -> Option<()> {
         let start = self.random.u64(..=self.log(lane).next());
         let (end, max_bytes) = (start + self.random.u64(..300), self.random.usize(..5000));
@@ -323,13 +339,13 @@ impl World {
     /// Reads a random range in random steps, and looks up times in it.
     async fn check_partition(&mut self, lane: usize, partition: PartitionId) -> Option<()> {
         let (store, machine) = (self.lane(lane), &self.machines[lane]);
-        let end = machine.end(partition);
+        let (start, end) = (machine.starts.get(&partition).copied().unwrap_or(0), machine.end(partition));
         assert_eq!(store.index().end(partition), Offset(end));
         let is_whole = self.random.bool();
         let (from, below) =
             if is_whole { (0, end) } else { (self.random.i64(0..=end), self.random.i64(0..=end + 1)) };
         let all = machine.partitions.get(&partition).into_iter().flatten().map(|batch| view(batch));
-        let visible: Vec<_> = all.filter(|batch| batch.last_offset().0 < below).collect();
+        let visible: Vec<_> = all.filter(|batch| (start..below).contains(&batch.last_offset().0)).collect();
 
         let (mut read, mut found) =
             (Read { below: Offset(below), ..read_from(&store, partition, from) }, Vec::new());
@@ -353,7 +369,11 @@ impl World {
         let first_from =
             |time| visible.iter().find(|batch| batch.max_timestamp() >= time).map(Batch::base_offset);
         let time = self.random.i64(0..1100);
-        let found = store.find_time(partition, time, Offset(below)).await.ok().or_else(|| self.cut_off())?;
+        let found = store
+            .find_time_from(partition, time, Offset(0), Offset(below))
+            .await
+            .ok()
+            .or_else(|| self.cut_off())?;
         assert_eq!(found, first_from(time));
         let found = store.find_max_time(partition, Offset(below)).await.ok().or_else(|| self.cut_off())?;
         assert_eq!(found, visible.iter().map(Batch::max_timestamp).max().and_then(first_from));

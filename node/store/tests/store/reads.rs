@@ -68,7 +68,10 @@ async fn cold_reads_of_interleaved_partitions_advance_together() {
     assert!(
         bytes_of(&records) == (200..600).map(|at| batch(at, 1, at, &[1; 100])).collect::<Vec<_>>().concat()
     );
-    assert_eq!(lane.find_time(partition(7), 513, Offset(600)).await.unwrap(), Some(Offset(513)));
+    assert_eq!(
+        lane.find_time_from(partition(7), 513, Offset(0), Offset(600)).await.unwrap(),
+        Some(Offset(513))
+    );
 }
 
 #[tokio::test]

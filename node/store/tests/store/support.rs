@@ -1,15 +1,17 @@
 //! A store on a disk that a test controls, and batches to put in it.
 
+use std::ops::{ControlFlow, Range};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use loglane_io::{Backend, Chunk, Disk, RealDisk, SimDisk, Stage};
 use loglane_records::{
     BatchBuilder, LaneId, LeaderEpoch, LogIndex, Offset, PartitionId, Term, TopicSerial, batches,
 };
-use loglane_store::{Entry, EntryId, Error, LaneStore, Options, Read, Records, Store};
+use loglane_store::{Compaction, Entry, EntryId, Error, LaneStore, Options, Read, Reclaim, Records, Store};
 use tempfile::TempDir;
 
 pub const LANE: LaneId = LaneId(1);
@@ -57,6 +59,11 @@ impl Rig {
         self.try_open().await.unwrap()
     }
 
+    pub async fn salvage(&self) -> Store {
+        assert!(self.try_open().await.is_err_and(|error| error.is_damage()), "there is nothing to salvage");
+        Store::salvage(self.disk.clone(), self.dir.path(), self.options.clone()).await.unwrap()
+    }
+
     pub async fn power_cycle(&mut self, store: Store) -> Store {
         self.cut_power(store).await;
         self.open().await
@@ -67,7 +74,7 @@ impl Rig {
         store.close().await;
     }
 
-    /// Each log file's path and length, oldest first.
+    /// Each segment's path and length, oldest first, and then each pack's.
     pub fn segments(&self) -> Vec<(PathBuf, u64)> {
         let dir = self.dir.path().join("log");
         let mut files: Vec<_> =
@@ -76,13 +83,32 @@ impl Rig {
         files
     }
 
-    /// The file and offset at which `needle` first appears in the log.
-    pub fn find(&self, needle: &[u8]) -> Option<(PathBuf, u64)> {
-        self.segments().into_iter().find_map(|(path, len)| {
+    pub fn contents(&self) -> impl Iterator<Item = (PathBuf, Bytes)> {
+        self.segments().into_iter().map(|(path, len)| {
             let bytes = self.disk.open(&path, Stage::Growing).unwrap().read(0, len as usize).unwrap();
+            (path, bytes)
+        })
+    }
+
+    /// The file and offset at which `needle` first appears.
+    pub fn find(&self, needle: &[u8]) -> Option<(PathBuf, u64)> {
+        self.contents().find_map(|(path, bytes)| {
             Some((path, bytes.windows(needle.len()).position(|window| window == needle)? as u64))
         })
     }
+
+    pub fn flip_bit_in(&self, needle: &[u8]) {
+        let (path, at) = self.find(needle).unwrap();
+        self.sim().flip_bit(&path, at);
+    }
+}
+
+/// `LOGLANE_SEEDS=100..5000` picks others.
+pub fn seeds(default: Range<u64>) -> Range<u64> {
+    std::env::var("LOGLANE_SEEDS").map_or(default, |seeds| {
+        let (first, end) = seeds.split_once("..").unwrap();
+        first.parse().unwrap()..end.parse().unwrap()
+    })
 }
 
 pub fn partition(index: u32) -> PartitionId {
@@ -111,6 +137,32 @@ pub fn batch(base: i64, records: usize, timestamp: i64, value: &[u8]) -> Bytes {
     bytes.freeze()
 }
 
+/// A record's offset, key and value.
+pub type Keyed = (i64, String, Option<String>);
+
+/// A batch of records with consecutive offsets.
+pub fn keyed(timestamp: i64, records: &[Keyed]) -> Bytes {
+    let mut builder = BatchBuilder::new();
+    for (_, key, value) in records {
+        builder.push(timestamp, Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
+    }
+    let mut bytes = BytesMut::new();
+    builder.finish().write_to(&mut bytes, Offset(records[0].0), LeaderEpoch(3));
+    bytes.freeze()
+}
+
+pub fn records_of(bytes: &[u8]) -> Vec<Keyed> {
+    let (mut records, text) = (Vec::new(), |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap());
+    for batch in batches(bytes) {
+        let visited = batch.unwrap().for_each_record(|record| {
+            records.push((record.offset.0, text(record.key.unwrap()), record.value.map(text)));
+            ControlFlow::<()>::Continue(())
+        });
+        visited.unwrap();
+    }
+    records
+}
+
 /// Appends one entry that holds the batches, and indexes them.
 pub fn commit(lane: &LaneStore, batches: &[(PartitionId, Bytes)]) {
     let index = lane.last().map_or(0, |last| last.index.0 + 1);
@@ -137,6 +189,46 @@ pub async fn checkpoint(store: &Store) {
     checkpoint.commit().await.unwrap();
 }
 
+/// Checkpoints and purges every lane, so that only batches keep a segment.
+pub async fn settle(store: &Store) {
+    checkpoint(store).await;
+    for lane in store.lanes().into_iter().map(|id| store.lane(id)) {
+        lane.last().into_iter().for_each(|last| lane.purge(last));
+    }
+    checkpoint(store).await;
+}
+
+/// Empties every file that holds anything deleted. Partitions of even and odd index are two classes.
+pub fn eager() -> Reclaim {
+    Reclaim {
+        erase_delay: Duration::ZERO,
+        bytes_per_second: u64::MAX,
+        class: Arc::new(|id| id.index as u8 % 2),
+    }
+}
+
+/// Settles and reclaims until nothing changes. The first round may only leave the open segment.
+pub async fn tidy(store: &Store, how: &Reclaim) {
+    for _ in 0..2 {
+        settle(store).await;
+        while store.reclaim(how).await.unwrap() {}
+    }
+}
+
+/// Rules by which anything dirty is compacted.
+pub fn compaction(lane: &LaneStore, partition: PartitionId, clean: i64) -> Compaction {
+    let (lane, clean, any) = (lane.clone(), Offset(clean), i64::MAX);
+    Compaction {
+        lane,
+        partition,
+        clean,
+        cleanable_ms: any,
+        ripe_ms: any,
+        overdue_ms: None,
+        min_dirty_ratio: 0.0,
+    }
+}
+
 /// Moves the log on by two segments that nothing needs, which also empties the tail cache of all else.
 pub async fn move_on(store: &Store) {
     let lane = store.lane(LaneId(99));
@@ -155,6 +247,18 @@ pub fn read_from(lane: &LaneStore, partition: PartitionId, from: i64) -> Read {
 
 pub async fn read_one(store: &Store, read: Read) -> Result<Records, Error> {
     store.read(&[read], usize::MAX).await.pop().unwrap()
+}
+
+pub async fn read_all(store: &Store, lane: &LaneStore, partition: PartitionId) -> Result<Vec<u8>, Error> {
+    let (mut read, mut bytes) = (read_from(lane, partition, 0), Vec::new());
+    loop {
+        let records = read_one(store, read.clone()).await?;
+        if records.len == 0 {
+            return Ok(bytes);
+        }
+        bytes.extend(bytes_of(&records));
+        read.from = records.next;
+    }
 }
 
 pub fn bytes_of(records: &Records) -> Vec<u8> {
