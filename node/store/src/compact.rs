@@ -219,6 +219,10 @@ impl Pass {
         now_ms: i64,
     ) -> Result<bool, Error> {
         let (lane, partition) = (self.rules.lane.clone(), self.rules.partition);
+        // The batches of a successor may not even be on disk yet.
+        if lane.index.lock().get_same(partition, self.born).is_none() {
+            return Ok(false);
+        }
         let (mut cursor, mut batches) =
             (Cursor::new(&lane, partition, self.next, self.stored_end), Vec::new());
         let has_more = loop {

@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
-const HOUR: Duration = Duration::from_secs(3600);
+const DELAY: Duration = Duration::from_secs(300);
 
 fn patient() -> Reclaim {
-    Reclaim { erase_delay: HOUR, ..eager() }
+    Reclaim { erase_delay: DELAY, ..eager() }
 }
 
 /// Commits one batch for each `key=value`, or `key` for a tombstone, with the offset as its time.
@@ -185,7 +185,7 @@ async fn a_little_deleted_data_leaves_the_open_segment_of_a_quiet_store_after_th
     tidy(&store, &patient()).await;
     assert!(rig.find(b"a secret").is_some(), "so little was worth a rewrite");
 
-    sleep(HOUR).await;
+    sleep(DELAY).await;
     tidy(&store, &patient()).await;
     assert_eq!(rig.find(b"a secret"), None);
     assert!(read_all(&store, &lane, partition(1)).await.unwrap() == kept);

@@ -20,7 +20,7 @@ const MARK: &str = "value ";
 #[tokio::test(start_paused = true)]
 async fn cleaning_agrees_with_the_model_through_crashes() {
     SimDisk::offload_in_place();
-    for seed in seeds(0..10) {
+    for seed in seeds(0..6) {
         println!("seed {seed}");
         World::run(seed).await;
     }

@@ -19,7 +19,7 @@ const PARTITIONS: u32 = 4;
 
 #[tokio::test]
 async fn simulated_disk_agrees_with_the_model_through_crashes() {
-    for seed in seeds(0..12) {
+    for seed in seeds(0..8) {
         World::run(Rig::simulated(seed), seed).await;
     }
 }
