@@ -1,22 +1,18 @@
 //! The time by which things are deleted. No one node's clock can bring it forward.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use crate::Broker;
 use crate::calls::Desk;
+use crate::{Broker, now_ms};
 
 /// The one call of this desk. Its answer is the node's time in milliseconds, big-endian.
 const ASK_TIME: [u8; 1] = [1];
 
 const PATIENCE: Duration = Duration::from_secs(2);
-
-fn wall_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
-}
 
 impl Broker {
     /// A time that the clocks of more than half of the live nodes have reached. `None` if too few answer.
@@ -30,7 +26,7 @@ impl Broker {
     }
 
     pub(crate) async fn answer_cleaner(&self, call: Bytes) -> Option<Bytes> {
-        (call == ASK_TIME[..]).then(|| Bytes::copy_from_slice(&wall_ms().to_be_bytes()))
+        (call == ASK_TIME[..]).then(|| Bytes::copy_from_slice(&now_ms().to_be_bytes()))
     }
 }
 
