@@ -93,6 +93,3 @@ impl Broker {
 fn before(now_ms: i64, age: Duration) -> i64 {
     now_ms.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
 }
-
-#[derive(Default)]
-pub(crate) struct Runtime {}
