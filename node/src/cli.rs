@@ -14,7 +14,7 @@ use crate::config_file::ConfigFile;
 use crate::error::Error;
 
 /// A Kafka-compatible broker cluster in one binary.
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "loglane", version)]
 pub enum Command {
     /// Run one node
@@ -26,6 +26,8 @@ pub enum Command {
     /// Run it on the data directory of one surviving node, which must be stopped. It first says what may be
     /// lost, and changes nothing without --accept-data-loss.
     UnsafeRecover(UnsafeRecover),
+    #[command(flatten)]
+    Client(loglane_cli::Command),
 }
 
 #[derive(Debug, Args)]

@@ -14,6 +14,7 @@ mod serve;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use cli::Command;
 use error::Error;
 
@@ -21,11 +22,13 @@ use error::Error;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let ran = cli::parse().and_then(|command| match command {
-        Command::Serve(options) => serve::run(*options),
-        Command::Dev(options) => dev::run(options),
-        Command::UnsafeRecover(options) => recover::run(options),
-    });
+    let ran = match cli::parse() {
+        Ok(Command::Serve(options)) => serve::run(*options),
+        Ok(Command::Dev(options)) => dev::run(options),
+        Ok(Command::UnsafeRecover(options)) => recover::run(options),
+        Ok(Command::Client(command)) => return loglane_cli::run(command, Command::command()),
+        Err(error) => Err(error),
+    };
     match ran {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

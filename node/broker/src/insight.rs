@@ -13,7 +13,7 @@ pub(crate) mod sounding;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use loglane_groups::{Committed, View};
 use loglane_records::Offset;
@@ -26,7 +26,7 @@ pub(crate) use self::progress::Memory;
 pub use self::seek::{Located, Scope, Shift, Sought, Target};
 use self::sounding::Probe;
 use crate::coordinator::OffsetQuery;
-use crate::{Broker, Error};
+use crate::{Broker, Error, now_ms};
 
 /// How far behind a group is on each partition that it subscribes to or has an offset for.
 #[derive(Clone, Debug, Default)]
@@ -191,10 +191,6 @@ impl Broker {
         self.insight.keep(group, trail);
         Lag { partitions }
     }
-}
-
-fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
 
 /// Zero if `then_ms` lies ahead, as a producer's or another node's clock can make it.

@@ -89,10 +89,12 @@ mod own {
     use super::*;
 
     #[test]
-    fn move_that_waits_for_a_node_is_listed_and_can_be_cancelled() {
-        let mut cluster = Cluster::start(3, &[]);
+    fn throttled_move_is_listed_and_can_be_cancelled() {
+        let cluster = Cluster::start(3, &["replica.transfer.bytes.per.second=1"]);
         let topic = cluster.create_on(&[1]);
-        cluster.kill(3);
+        for _ in 0..6 {
+            cluster.append(&topic, 0, batch(&[&vec![7; 1_000_000]]));
+        }
         assert_eq!(alter(&cluster, 1, &request(&topic, 0, Some(&[3]))), None);
         assert_eq!(ongoing(&cluster, &topic, 0), Some([vec![3, 1], vec![3], vec![1]]));
         assert_eq!(ongoing(&cluster, &topic, 1), None);
@@ -101,6 +103,6 @@ mod own {
 
         assert_eq!(alter(&cluster, 1, &request(&topic, 0, None)), None);
         await_replicas(&cluster, &topic, &[1]);
-        assert_eq!(cluster.append(&topic, 0, batch(&[b"v"])), 0);
+        assert_eq!(cluster.append(&topic, 0, batch(&[b"v"])), 6);
     }
 }

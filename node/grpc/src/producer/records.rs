@@ -1,18 +1,13 @@
 //! Records as clients send them, made into batches.
 
-use std::time::SystemTime;
-
 use bytes::Bytes;
+use loglane_broker::now_ms;
 use loglane_proto::v1::{Batch, Error, NewRecord, Sequence};
 use loglane_records::{BatchBuilder, HEADER_BYTES, ProducerEpoch, ProducerId};
 use prost::Message;
 
 /// About what a record takes in a batch beyond what it takes in a request.
 const RECORD_OVERHEAD_BYTES: usize = 8;
-
-pub(super) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
-}
 
 /// There must be a record.
 pub(super) fn encode<'a>(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use loglane_broker::Error as BrokerError;
+use loglane_broker::{Error as BrokerError, now_ms};
 use loglane_proto::v1::{
     Batch, Error, ErrorReason, NewRecord, ProduceBatchesRequest, ProduceRequest, ProduceResponse, Written,
 };
@@ -12,7 +12,7 @@ use loglane_state::Topic;
 use loglane_state::metadata::TopicRef;
 use tokio::task::coop::consume_budget;
 
-use super::records::{encode, now_ms};
+use super::records::encode;
 use super::route::Plan;
 use super::ticket::{Ticket, Turn};
 use super::{Producers, timeout};
