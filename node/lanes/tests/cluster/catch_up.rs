@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use loglane_records::Offset;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::cluster::{Cluster, eventually};
-use crate::journal::PARTITION;
+use crate::KEEP_ALL;
+use crate::cluster::{Cluster, Running, eventually};
+use crate::journal::{self, PARTITION};
 
 const RETENTION_BYTES: u64 = 256 << 10;
 
@@ -89,4 +90,53 @@ async fn a_leader_does_not_keep_making_images_for_a_node_that_is_down() {
     let before = images();
     sleep(Duration::from_secs(20)).await;
     assert!(images() <= before + 1, "{} images were made", images() - before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_catch_up_keeps_to_the_rate_and_the_leader_keeps_its_log_meanwhile() {
+    let mut cluster = left_behind(5, 30).await;
+    let images = cluster.node(0).lane.lock().images.get();
+    cluster.boot(&[2]).await;
+    cluster.node(2).host.set_transfer_rate(500 << 10);
+    let (began, lane) = (Instant::now(), cluster.node(2).lane.clone());
+    eventually("it has begun", || lane.store().index().end(PARTITION) > Offset(5)).await;
+    cluster.write(7, 100 << 10).await;
+    cluster.assert_whole(2).await;
+    assert!(began.elapsed() > Duration::from_secs(5), "3 MB came in {:?}", began.elapsed());
+    assert_eq!(cluster.node(0).lane.lock().images.get(), images + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_copy_ends_below_the_log_start_gets_only_what_is_left() {
+    let mut cluster = left_behind(6, 20).await;
+    journal::change(&cluster.node(0).lane, |holding| holding.offsets.start = Offset(23)).await;
+    cluster.boot(&[2]).await;
+    cluster.assert_whole(2).await;
+    assert!(cluster.node(2).host.store().written_bytes() < 300 << 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_dropped_its_copy_to_refetch_it_applies_nothing_until_it_has_it_back() {
+    let mut cluster = Cluster::start(7, KEEP_ALL).await;
+    cluster.write(5, 100).await;
+    cluster.assert_whole(2).await;
+    // What a crash leaves in the middle of a refetch.
+    cluster.node(2).lane.store().index().remove(PARTITION);
+    cluster.stop(2).await;
+    cluster.write(5, 100).await;
+    cluster.boot(&[2]).await;
+    cluster.assert_whole(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_lane_is_purged_by_age() {
+    let mut cluster = Cluster::start(8, KEEP_ALL).await;
+    cluster.write(5, 100).await;
+    cluster.crash(&[2]).await;
+    cluster.write(5, 100).await;
+    for node in [0, 1] {
+        let Running { host, lane } = cluster.node(node);
+        host.set_raft_log_age(Duration::from_secs(2));
+        eventually("every entry is purged", || lane.store().purged() == lane.store().last()).await;
+    }
 }

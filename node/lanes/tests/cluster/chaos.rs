@@ -22,6 +22,8 @@ fn acknowledged_writes_survive_and_refused_ones_never_appear() {
 async fn run(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut cluster = Cluster::start(seed, 64 << 10).await;
+    cluster.switch.set_delay(Duration::from_millis(rng.u64(..3)));
+    cluster.switch.set_loss(rng.f64() / 500.0);
     let mut writes = Vec::new();
     for _ in 0..30 {
         for _ in 0..rng.usize(1..20) {
@@ -39,6 +41,7 @@ async fn run(seed: u64) {
         let node = if rng.bool() { cluster.leader().unwrap_or(0) } else { rng.usize(..3) };
         let (up, down): (Vec<_>, Vec<_>) = NODES.into_iter().partition(|&node| cluster.is_up(node));
         match rng.u8(..10) {
+            0 if rng.bool() => cluster.switch.cut_one_way(node, (node + 1) % 3),
             0 => cluster.switch.cut(node, (node + 1) % 3),
             1 => NODES.into_iter().for_each(|other| cluster.switch.cut(node, other)),
             2 if cluster.is_up(node) => cluster.crash(&[node]).await,
@@ -56,6 +59,7 @@ async fn run(seed: u64) {
     }
 
     cluster.switch.heal();
+    cluster.switch.set_loss(0.0);
     cluster.disks.iter().for_each(|disk| disk.stall_syncs(false));
     let down: Vec<_> = NODES.into_iter().filter(|&node| !cluster.is_up(node)).collect();
     cluster.boot(&down).await;

@@ -1,4 +1,4 @@
-//! Three hosts with one lane, on simulated disks, network and time.
+//! Hosts that share a lane, on simulated disks, network and time.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use loglane_io::SimDisk;
 use loglane_lanes::sim::Switch;
-use loglane_lanes::{Host, HostConfig, Lane, StartError};
+use loglane_lanes::{Host, HostConfig, Lane, Replica, StartError};
 use loglane_records::{LaneId, NodeId};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
@@ -16,15 +16,20 @@ use tokio_util::sync::CancellationToken;
 use crate::journal::{self, Journal};
 
 pub const LANE: LaneId = LaneId(1);
+/// The founders, unless a test says otherwise.
 pub const NODES: [usize; 3] = [0, 1, 2];
+const MAX_NODES: usize = 6;
 
 pub struct Cluster {
     pub switch: Switch,
-    pub disks: [SimDisk; 3],
+    pub disks: [SimDisk; MAX_NODES],
     pub retention_bytes: u64,
     /// Every number that was acknowledged, in order.
     pub written: Vec<u64>,
-    running: [Option<Running>; 3],
+    /// Whose address the nodes that are no founders are given.
+    pub join_through: usize,
+    founders: usize,
+    running: [Option<Running>; MAX_NODES],
     root: TempDir,
 }
 
@@ -40,11 +45,17 @@ pub struct Backup(SimDisk, TempDir);
 impl Cluster {
     /// Founded, and led by node 0, which is the preferred one.
     pub async fn start(seed: u64, retention_bytes: u64) -> Self {
-        let disks = NODES.map(|node| SimDisk::new(seed * 3 + node as u64));
-        let (switch, (written, running)) = (Switch::new(seed), Default::default());
+        Self::found(seed, retention_bytes, NODES.len()).await
+    }
+
+    pub async fn found(seed: u64, retention_bytes: u64, founders: usize) -> Self {
+        fastrand::seed(seed);
+        let disks = std::array::from_fn(|node| SimDisk::new(seed * MAX_NODES as u64 + node as u64));
+        let (switch, root, (written, running)) =
+            (Switch::new(seed), TempDir::new().unwrap(), Default::default());
         let mut cluster =
-            Self { switch, disks, retention_bytes, written, running, root: TempDir::new().unwrap() };
-        cluster.boot(&NODES).await;
+            Self { switch, disks, retention_bytes, written, join_through: 0, founders, running, root };
+        cluster.boot(&Vec::from_iter(0..founders)).await;
         cluster.await_leader(0).await;
         cluster
     }
@@ -54,10 +65,11 @@ impl Cluster {
     }
 
     pub fn config(&self, node: usize) -> HostConfig {
+        let peers = if node < self.founders { 0..self.founders } else { node..node + 1 };
         HostConfig {
             node: NodeId(node as i32),
             data_dir: self.dir(node),
-            peers: NODES.map(|node| (NodeId(node as i32), node.to_string())).into(),
+            peers: peers.map(|node| (NodeId(node as i32), node.to_string())).collect(),
             network: self.switch.plug(node),
             disk: Arc::new(self.disks[node].clone()),
             store: loglane_store::Options { tail_cache_bytes: 2 << 20, ..Default::default() },
@@ -65,14 +77,21 @@ impl Cluster {
         }
     }
 
-    pub async fn launch(config: HostConfig) -> Result<Running, StartError> {
-        let host = Host::start(config, CancellationToken::new()).await?;
+    pub fn launch(&self, node: usize) -> impl Future<Output = Result<Running, StartError>> + use<> {
+        Self::launch_with(self.config(node), (node >= self.founders).then_some(self.join_through))
+    }
+
+    pub async fn launch_with(config: HostConfig, join_through: Option<usize>) -> Result<Running, StartError> {
+        let host = match join_through {
+            Some(member) => Host::join(config, member.to_string(), CancellationToken::new()).await?,
+            None => Host::start(config, CancellationToken::new()).await?,
+        };
         let lane = host.open_lane(LANE, host.founders(), Journal::new(host.store().lane(LANE))).await?;
         Ok(Running { host, lane })
     }
 
     pub async fn boot(&mut self, nodes: &[usize]) {
-        let launched = join_all(nodes.iter().map(|&node| Self::launch(self.config(node)))).await;
+        let launched = join_all(nodes.iter().map(|&node| self.launch(node))).await;
         for (&node, running) in nodes.iter().zip(launched) {
             self.adopt(node, running.unwrap());
         }
@@ -121,32 +140,46 @@ impl Cluster {
         self.running[node].is_some()
     }
 
+    pub fn up(&self) -> impl Iterator<Item = usize> {
+        (0..MAX_NODES).filter(|&node| self.is_up(node))
+    }
+
+    /// Opens one more lane on `nodes`, and waits until the first leads it.
+    pub async fn open_lane(&self, id: LaneId, nodes: &[usize]) -> Vec<Lane<Journal>> {
+        let members: Vec<_> = nodes.iter().map(|&node| self.node(node).host.me()).collect();
+        let lanes = join_all(nodes.iter().map(|&node| self.reopen_lane(id, node, &members))).await;
+        eventually("the new lane has its leader", || lanes[0].in_sync_count() == nodes.len()).await;
+        lanes
+    }
+
+    pub async fn reopen_lane(&self, id: LaneId, node: usize, members: &[Replica]) -> Lane<Journal> {
+        let host = &self.node(node).host;
+        host.open_lane(id, members.into(), Journal::new(host.store().lane(id))).await.unwrap()
+    }
+
     pub fn node(&self, node: usize) -> &Running {
         self.running[node].as_ref().unwrap()
     }
 
     /// The node that would take a write. There are never two.
     pub fn leader(&self) -> Option<usize> {
-        let leaders: Vec<_> = NODES
-            .into_iter()
-            .filter(|&node| self.is_up(node) && self.node(node).lane.lead().is_ok())
-            .collect();
+        let leaders: Vec<_> = self.up().filter(|&node| self.node(node).lane.lead().is_ok()).collect();
         assert!(leaders.len() <= 1, "nodes {leaders:?} lead at once");
         leaders.first().copied()
     }
 
     pub async fn await_leader(&self, node: usize) {
-        let all_in_sync = || self.node(node).host.leadership(LANE).is_some_and(|l| l.in_sync.len() == 3);
+        let lane = &self.node(node).lane;
+        let all_in_sync = || lane.in_sync_count() == lane.members().voters.len();
         eventually("the leader returns", || self.leader() == Some(node) && all_in_sync()).await;
     }
 
     /// Commits `count` records of `bytes` bytes through whichever node leads.
     pub async fn write(&mut self, count: usize, bytes: usize) {
-        eventually("a leader is elected", || self.leader().is_some()).await;
-        let lane = self.node(self.leader().unwrap()).lane.clone();
         for _ in 0..count {
-            let number = self.written.len() as u64 + 1;
-            journal::draft(&lane, number, bytes).unwrap().1.committed().await.unwrap();
+            eventually("a leader is elected", || self.leader().is_some()).await;
+            let (lane, number) = (&self.node(self.leader().unwrap()).lane, self.written.len() as u64 + 1);
+            journal::draft(lane, number, bytes).unwrap().1.committed().await.unwrap();
             self.written.push(number);
         }
     }
@@ -159,16 +192,21 @@ impl Cluster {
     pub async fn assert_whole(&self, node: usize) {
         let lane = &self.node(node).lane;
         eventually("the node catches up", || lane.lock().end.0 >= self.written.len() as i64).await;
-        assert_eq!(self.read(node).await, self.written);
+        let start = lane.lock().start.0 as usize;
+        assert_eq!(self.read(node).await, self.written[start..]);
         assert_eq!(lane.lock().sum, self.written.iter().sum());
     }
+}
+
+pub fn ids(nodes: &[usize]) -> Vec<NodeId> {
+    nodes.iter().map(|&node| NodeId(node as i32)).collect()
 }
 
 pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !holds() {
         assert!(Instant::now() < deadline, "not within a simulated minute: {what}");
-        sleep(Duration::from_millis(1)).await;
+        sleep(Duration::from_millis(2)).await;
     }
 }
 

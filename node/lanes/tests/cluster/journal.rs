@@ -3,16 +3,21 @@
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use loglane_io::Chunk;
-use loglane_lanes::{Applied, BadRow, Holding, Lane, Machine, NotLeader, Ticket};
+use loglane_lanes::{Applied, BadRow, Holding, Lane, Leader, Machine, NotLeader, Ticket};
 use loglane_records::{Batch, BatchBuilder, Offset, PartitionId, Term, TopicSerial, batches};
 use loglane_store::{LaneStore, Read, Row, RowChange, Store};
 
 pub const PARTITION: PartitionId = PartitionId { topic: TopicSerial(1), index: 0 };
 
+/// No batch starts with this byte.
+const COMMAND: u8 = 0xff;
+
 pub struct Journal {
+    pub start: Offset,
     pub end: Offset,
+    pub clean: Offset,
     pub sum: u64,
     /// How often an image has been made for another replica.
     pub images: Cell<usize>,
@@ -22,12 +27,30 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(store: LaneStore) -> Self {
-        Self { end: Offset(0), sum: 0, images: Cell::new(0), drafted_end: Offset(0), store }
+        let (start, end, clean, drafted_end) = Default::default();
+        Self { start, end, clean, sum: 0, images: Cell::new(0), drafted_end, store }
+    }
+
+    pub fn whole(&self) -> Holding {
+        Holding { partition: PARTITION, offsets: self.start..self.end, clean: self.clean }
+    }
+
+    fn decode(&mut self, mut state: &[u8]) {
+        [self.start, self.end, self.clean] = [(); 3].map(|()| Offset(state.get_i64()));
+        self.sum = state.get_u64();
     }
 }
 
 impl Machine for Journal {
     fn apply(&mut self, body: &Bytes, at: Applied) {
+        if body[0] == COMMAND {
+            self.decode(&body[1..]);
+            self.drafted_end = self.end;
+            return match self.end {
+                Offset(0) => self.store.index().remove(PARTITION),
+                _ => self.store.index().trim(PARTITION, self.start),
+            };
+        }
         let mut position = at.position;
         for batch in batches(body).map(Result::unwrap) {
             assert_eq!(batch.base_offset(), self.end);
@@ -47,24 +70,46 @@ impl Machine for Journal {
     }
 
     fn rows(&self) -> Vec<Row> {
-        vec![(b"journal".into(), [self.end.0.to_be_bytes(), self.sum.to_be_bytes()].concat())]
+        vec![(b"journal".into(), encode(&self.whole(), self.sum))]
     }
 
     fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow> {
-        if let Some(mut row) = rows.first().map(|(_, value)| &value[..]) {
-            (self.end, self.sum) = (Offset(row.get_i64()), row.get_u64());
-        }
+        rows.iter().for_each(|(_, value)| self.decode(value));
         Ok(())
     }
 
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
         self.images.update(|images| images + 1);
-        vec![(PARTITION, Offset(0)..self.end)]
+        vec![(PARTITION, self.start..self.end)]
     }
 
     fn holding(&self, partition: PartitionId) -> Option<Holding> {
-        Some(Holding { partition, offsets: Offset(0)..self.end, clean: Offset(0) })
+        (partition == PARTITION).then(|| self.whole())
     }
+}
+
+fn encode(Holding { offsets, clean, .. }: &Holding, sum: u64) -> Vec<u8> {
+    [offsets.start.0, offsets.end.0, clean.0, sum as i64].map(i64::to_be_bytes).concat()
+}
+
+/// Drafts a new state, alone in its entry. That trims, cleans or adopts the partition, or with an end of 0
+/// drops it.
+pub fn draft_state(leader: &mut Leader<'_, Journal>, holding: &Holding, sum: u64) -> Ticket {
+    let (_, draft) = leader.split();
+    draft.put_u8(COMMAND);
+    draft.put_slice(&encode(holding, sum));
+    leader.ticket()
+}
+
+/// Commits a change of the partition's offsets.
+pub async fn change(lane: &Lane<Journal>, change: impl FnOnce(&mut Holding)) {
+    let ticket = {
+        let mut leader = lane.lead().unwrap();
+        let (mut holding, sum) = (leader.whole(), leader.sum);
+        change(&mut holding);
+        draft_state(&mut leader, &holding, sum)
+    };
+    ticket.committed().await.unwrap();
 }
 
 /// Drafts a record of `bytes` bytes that starts with `number`.
@@ -84,9 +129,9 @@ pub fn draft(lane: &Lane<Journal>, number: u64, bytes: usize) -> Result<(Offset,
 
 /// Every committed number, as this replica's store gives it.
 pub async fn read(store: &Store, lane: &Lane<Journal>) -> Vec<u64> {
-    let (mut numbers, below) = (Vec::new(), lane.lock().end);
-    while (numbers.len() as i64) < below.0 {
-        let (lane, from) = (lane.store().clone(), Offset(numbers.len() as i64));
+    let (mut numbers, Range { start, end: below }) = (Vec::new(), lane.lock().whole().offsets);
+    while start + (numbers.len() as i64) < below {
+        let (lane, from) = (lane.store().clone(), start + numbers.len() as i64);
         let read = Read { lane, partition: PARTITION, from, below, max_bytes: 1 << 20, zero_copy: false };
         let records = store.read(&[read], 1 << 20).await.remove(0).unwrap();
         assert!(records.len > 0, "a hole at offset {from}");
@@ -96,7 +141,7 @@ pub async fn read(store: &Store, lane: &Lane<Journal>) -> Vec<u64> {
             bytes.extend_from_slice(&part);
         }
         for batch in batches(&bytes).map(Result::unwrap) {
-            assert_eq!(batch.base_offset().0, numbers.len() as i64);
+            assert_eq!(batch.base_offset(), start + numbers.len() as i64);
             numbers.push(number(batch));
         }
     }

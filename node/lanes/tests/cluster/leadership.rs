@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use loglane_lanes::{Failure, NotLeader};
 use loglane_records::NodeId;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Cluster, LANE, NODES, eventually};
 use crate::{KEEP_ALL, journal};
@@ -104,5 +104,58 @@ async fn a_leader_whose_own_disk_is_stuck_stops_taking_writes_and_hands_over() {
 
     cluster.disks[0].stall_syncs(false);
     cluster.await_leader(0).await;
+    cluster.assert_whole(0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tailed_follower_hears_of_each_commit_without_waiting_for_a_heartbeat() {
+    let mut cluster = Cluster::start(7, KEEP_ALL).await;
+    let _tailing = cluster.node(2).lane.tail();
+    cluster.write(1, 8).await;
+    let began = Instant::now();
+    for _ in 0..10 {
+        cluster.write(1, 8).await;
+        cluster.assert_whole(2).await;
+    }
+    assert!(began.elapsed() < Duration::from_millis(100), "took {:?} of simulated time", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_can_wait_for_more_than_a_majority() {
+    let mut cluster = Cluster::start(8, KEEP_ALL).await;
+    cluster.disks[2].stall_syncs(true);
+    cluster.write(1, 8).await;
+    let lane = &cluster.node(0).lane;
+    assert_eq!(lane.replicated(2).await, Ok(()));
+    assert!(timeout(Duration::from_secs(1), lane.replicated(3)).await.is_err());
+    cluster.disks[2].stall_syncs(false);
+    assert_eq!(lane.replicated(3).await, Ok(()));
+    assert_eq!(cluster.node(1).lane.replicated(1).await, Err(NotLeader));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_preferred_leader_is_elected_on_request_without_its_probation() {
+    let mut cluster = Cluster::start(9, KEEP_ALL).await;
+    cluster.stop(0).await;
+    let host = cluster.node(cluster.leader().unwrap()).host.clone();
+    assert!(!host.elect_preferred(LANE).await, "it is down");
+    cluster.boot(&[0]).await;
+    sleep(Duration::from_millis(300)).await;
+    assert_ne!(cluster.leader(), Some(0));
+    assert!(host.elect_preferred(LANE).await);
+}
+
+#[cfg(debug_assertions)]
+#[tokio::test(start_paused = true)]
+async fn the_flaw_of_committing_without_a_majority_loses_acknowledged_writes() {
+    use loglane_records::flaw::Flaw;
+    let mut cluster = Cluster::start(10, KEEP_ALL).await;
+    Flaw::choose(Some(Flaw::CommitWithoutMajority));
+    cluster.switch.partition(&[0], &[1, 2]);
+    assert_eq!(journal::draft(&cluster.node(0).lane, 999, 8).unwrap().1.committed().await, Ok(()));
+    Flaw::choose(None);
+    eventually("another node leads", || cluster.leader().is_some_and(|leader| leader != 0)).await;
+    cluster.write(1, 8).await;
+    cluster.switch.heal();
     cluster.assert_whole(0).await;
 }

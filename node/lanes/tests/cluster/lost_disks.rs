@@ -62,7 +62,7 @@ async fn two_empty_founders_do_not_found_a_second_cluster() {
     cluster.crash(&NODES).await;
     let mut empty = [0, 1].map(|node| {
         cluster.wipe(node);
-        tokio::spawn(Cluster::launch(cluster.config(node)))
+        tokio::spawn(cluster.launch(node))
     });
     assert!(timeout(Duration::from_secs(10), &mut empty[0]).await.is_err());
 
@@ -78,6 +78,18 @@ async fn a_directory_of_another_cluster_is_refused() {
     ours.stop(2).await;
     theirs.stop(2).await;
     ours.restore(2, theirs.back_up(2));
-    assert!(matches!(Cluster::launch(ours.config(2)).await, Err(StartError::OtherCluster { .. })));
+    assert!(matches!(ours.launch(2).await, Err(StartError::OtherCluster { .. })));
     ours.write(1, 8).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_lost_its_identity_file_is_the_same_replica() {
+    let mut cluster = Cluster::start(6, KEEP_ALL).await;
+    let before = cluster.node(1).host.me();
+    for file in ["identity", "identity.copy", "identity"] {
+        cluster.stop(1).await;
+        std::fs::remove_file(cluster.dir(1).join(file)).unwrap();
+        cluster.boot(&[1]).await;
+        assert_eq!(cluster.node(1).host.me(), before);
+    }
 }

@@ -3,9 +3,12 @@
 mod catch_up;
 mod chaos;
 mod cluster;
+mod growth;
 mod journal;
 mod leadership;
 mod lost_disks;
+mod lost_majority;
+mod moves;
 
 /// More than any test writes.
 const KEEP_ALL: u64 = 1 << 30;
