@@ -43,6 +43,7 @@ struct View {
 pub(crate) struct Presence {
     pub replica: Replica,
     pub stopping: bool,
+    pub lacks_room: bool,
     connection: u64,
 }
 
@@ -83,6 +84,10 @@ impl Directory {
     pub fn announce_book(&self, book: BookMsg) {
         self.own.send_modify(|status| status.book = book);
         self.touch();
+    }
+
+    pub fn announce_room(&self, has_room: bool) {
+        self.own.send_if_modified(|status| std::mem::replace(&mut status.lacks_room, !has_room) == has_room);
     }
 
     pub fn announce_stopping(&self) {
@@ -126,7 +131,8 @@ impl Directory {
     pub fn hear(&self, replica: Replica, connection: u64, status: &Status) {
         self.update(|view| {
             if view.peers.get(&replica.node).is_none_or(|known| known.connection <= connection) {
-                view.peers.insert(replica.node, Presence { replica, stopping: status.stopping, connection });
+                let Status { stopping, lacks_room, .. } = *status;
+                view.peers.insert(replica.node, Presence { replica, stopping, lacks_room, connection });
                 view.waiting.insert(replica.node, status.waiting.clone());
                 view.replace_claims(replica.node, status);
             }

@@ -62,6 +62,11 @@ pub enum StartError {
     Io { path: PathBuf, source: io::Error },
     #[error(transparent)]
     Store(#[from] loglane_store::Error),
+    #[error(
+        "{0}, so acknowledged writes may be lost, and there is no other node to get them from; restore a backup, \
+         or run `loglane unsafe-recover` to go on with what is left"
+    )]
+    DamagedAlone(loglane_store::Error),
     #[error("the checkpoint of lane {lane} cannot be read: {source}")]
     Checkpoint { lane: LaneId, source: BadRow },
     #[error("lane {lane} cannot start: {reason}")]
@@ -81,6 +86,8 @@ pub enum Fatal {
          catches up from its peers"
     )]
     Reborn,
+    #[error("this node's disk is damaged ({0}); it starts again to heal from its peers")]
+    Damaged(String),
     #[error(
         "this node has been decommissioned; to add the machine again, join with a new node id and an empty \
          data directory"
@@ -93,6 +100,12 @@ pub enum Fatal {
 impl Fatal {
     /// Whether the node should start again at once.
     pub fn restarts(&self) -> bool {
-        *self == Self::Reborn
+        matches!(self, Self::Reborn | Self::Damaged(_))
+    }
+}
+
+impl From<loglane_store::Error> for Fatal {
+    fn from(error: loglane_store::Error) -> Self {
+        if error.is_damage() { Self::Damaged(error.to_string()) } else { Self::Failed(error.to_string()) }
     }
 }

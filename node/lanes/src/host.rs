@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use loglane_io::Disk;
 use loglane_records::{LaneId, NodeId, Term};
-use loglane_store::Store;
+use loglane_store::{Damage, Store};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use crate::link::Target;
 use crate::link::message::{Channel, Message};
 use crate::node::Node;
 use crate::transfer::pull::Puller;
-use crate::transfer::{Source, gate};
+use crate::transfer::{Source, gate, repair};
 use crate::{
     Fatal, Holding, Lane, Leadership, Machine, Network, Pace, Replica, StartError, Unreachable, dispatch,
     members, rescue, steer,
@@ -85,6 +85,7 @@ impl Host {
             Box::pin(dispatch::answer(handler.clone(), peer, lane, request))
         }));
         node.link.tasks.spawn(checkpoint::keep_up(node.clone(), retention_bytes));
+        node.link.tasks.spawn(repair::keep_repairing(node.clone()));
 
         let mut founded = node.link.founded.subscribe();
         let founding = async {
@@ -141,7 +142,7 @@ impl Host {
         tasks.spawn(steer::propose(core()));
         tasks.spawn(steer::follow_raft(core()));
         tasks.spawn(members::tend(core()));
-        tasks.spawn(members::watch_disk(core()));
+        tasks.spawn(members::watch_fitness(core()));
         tasks.spawn(gate::keep_open(self.node.clone(), core()));
         tasks.spawn(rescue::watch(core()));
         Ok(lane)
@@ -194,6 +195,12 @@ impl Host {
     /// Makes durable what every lane here has applied and copied.
     pub async fn checkpoint(&self) -> io::Result<()> {
         checkpoint::take(&self.node).await.map(drop).map_err(io::Error::other)
+    }
+
+    /// The records that this node should have and cannot read, as far as found since its start. Those of
+    /// which a peer has a good copy leave the list as they are repaired.
+    pub fn damage(&self) -> Vec<Damage> {
+        [self.node.store.damage(), self.node.lost.lock().clone()].concat()
     }
 
     /// Limits what this node pulls for catch-up and throttled copies together. 0 lifts the limit.
@@ -271,7 +278,7 @@ impl Host {
     pub async fn failed(&self) -> Fatal {
         tokio::select! {
             biased;
-            error = self.node.store.failed() => Fatal::Failed(error.to_string()),
+            error = self.node.store.failed() => error.into(),
             fatal = self.node.link.tasks.failed() => fatal,
         }
     }

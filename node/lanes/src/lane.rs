@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -49,6 +49,8 @@ pub(crate) struct Core {
     /// What `Lane::set_members` last asked for.
     pub wanted: watch::Sender<Option<Members>>,
     pub in_sync_count: AtomicUsize,
+    /// Whether a majority of the voters has room for records.
+    pub has_room: AtomicBool,
     pub tasks: Tasks,
     /// Each `Tailing` holds a reference.
     tailers: Arc<()>,
@@ -80,9 +82,8 @@ impl<M: Machine> Lane<M> {
         let state =
             Arc::new(Mutex::new(state.map_err(|source| StartError::Checkpoint { lane: id, source })?));
         let tasks = link.tasks.child();
-        let applier =
-            Applier { shared: Shared::new(state.clone(), own, tasks.stop_token()), store: store.clone() };
-        Ok(Self { state, core: Arc::new(Core::start(id, first_members, applier, link, tasks).await?) })
+        let shared = Shared::new(state.clone(), own, tasks.stop_token());
+        Ok(Self { state, core: Arc::new(Core::start(id, first_members, shared, link, tasks).await?) })
     }
 
     pub fn id(&self) -> LaneId {
@@ -163,6 +164,11 @@ impl<M: Machine> Lane<M> {
         seen.ok().as_ref().and_then(holders).map(drop).ok_or(NotLeader)
     }
 
+    /// Whether this node, and a majority of the voters, have room for more records.
+    pub fn has_room(&self) -> bool {
+        self.core.link.store.has_room() && self.core.has_room.load(Ordering::Relaxed)
+    }
+
     pub fn tail(&self) -> Tailing {
         Tailing { _count: self.core.tailers.clone() }
     }
@@ -184,15 +190,24 @@ impl Core {
     async fn start(
         id: LaneId,
         first_members: Vec<Replica>,
-        applier: Applier,
+        shared: Arc<Shared>,
         link: Arc<Link>,
         tasks: Tasks,
     ) -> Result<Self, StartError> {
-        let shared = applier.shared.clone();
-        let (followers, log) = (Followers::default(), Log(shared.store.clone()));
-        let clients = Clients { link: link.clone(), shared: shared.clone(), followers: followers.clone() };
-        let raft = Raft::new(link.me.to_bits(), raft::config(), clients, log, applier).await;
-        let raft = raft.map_err(|error| StartError::Raft { lane: id, reason: error.to_string() })?;
+        let followers = Followers::default();
+        let raft = loop {
+            let clients =
+                Clients { link: link.clone(), shared: shared.clone(), followers: followers.clone() };
+            let applier = Applier { shared: shared.clone(), store: link.store.clone() };
+            let started =
+                Raft::new(link.me.to_bits(), raft::config(), clients, Log(shared.clone()), applier).await;
+            let applied = shared.state.lock().meta.last_log_id;
+            match (started, shared.spent_damage().and(applied)) {
+                (Ok(raft), _) => break raft,
+                (Err(_), Some(applied)) => shared.store.purge(raft::codec::entry_id(applied)),
+                (Err(error), None) => return Err(StartError::Raft { lane: id, reason: error.to_string() }),
+            }
+        };
         Ok(Self {
             id,
             first_members,
@@ -206,6 +221,7 @@ impl Core {
             handing_over: Default::default(),
             last_installed: Default::default(),
             in_sync_count: Default::default(),
+            has_room: true.into(),
             tailers: Default::default(),
         })
     }
@@ -259,7 +275,7 @@ impl Core {
         self.shared.state.lock().proposals.open_term().filter(|&term| self.has_lease(term, Duration::ZERO))
     }
 
-    fn is_caught_up(&self) -> bool {
+    pub fn is_caught_up(&self) -> bool {
         let applied_all = |metrics: &Metrics| {
             let of_this_term =
                 metrics.cluster_committed.filter(|id| id.leader_id.term == metrics.current_term);

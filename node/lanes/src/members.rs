@@ -81,7 +81,9 @@ pub(crate) async fn tend(core: Arc<Core>) {
         // A leader that is to lose its vote makes way for any voter that stays.
         let heirs =
             if wanted.voters.contains(&core.link.me.node) { &wanted.voters[..1] } else { &wanted.voters };
-        let fit = |&(voter, end): &(Replica, u64)| heirs.contains(&voter.node) && end >= required_end;
+        let fit = |&(voter, end): &(Replica, u64)| {
+            heirs.contains(&voter.node) && end >= required_end && !core.is_fuller(voter.node)
+        };
         match core.successors().into_iter().find(fit) {
             None => return_at = return_at.max(Instant::now() + PROBATION),
             Some((successor, _)) if return_at <= Instant::now() && !core.hand_over(successor).await => {
@@ -92,7 +94,7 @@ pub(crate) async fn tend(core: Arc<Core>) {
     }
 }
 
-pub(crate) async fn watch_disk(core: Arc<Core>) {
+pub(crate) async fn watch_fitness(core: Arc<Core>) {
     let store = &core.link.store;
     loop {
         let (progress, was_backlogged) = (store.progress(), store.is_backlogged());
@@ -105,6 +107,9 @@ pub(crate) async fn watch_disk(core: Arc<Core>) {
         } else if was_wanting && is_wanting() && core.confirmation().is_some() {
             info!(lane = %core.id, "this node still lacks records; handing over");
             core.step_down().await;
+        } else if let Some(successor) = core.leading_term().and_then(|_| core.roomier_successor()) {
+            info!(lane = %core.id, "this node's disk is nearly full; handing over");
+            core.hand_over(successor).await;
         }
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_records::LaneId;
-use loglane_store::Store;
-use parking_lot::RwLock;
+use loglane_store::{Damage, Store};
+use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
-use tracing::error;
+use tracing::{error, warn};
 
 use crate::checkpoint::{self, ROSTER_LANE};
 use crate::identity::{DataDir, Identity};
@@ -19,10 +19,14 @@ use crate::link::{self, Link};
 use crate::transfer::throttle::Throttle;
 use crate::{HostConfig, Service, StartError};
 
+const MAX_LOST_LISTED: usize = 1024;
+
 pub(crate) struct Node {
     pub link: Arc<Link>,
     pub store: Store,
     pub throttle: Throttle,
+    /// What transfers have had to leave out.
+    pub lost: Mutex<Vec<Damage>>,
     pub raft_log_age: RwLock<Duration>,
     pub lanes: RwLock<BTreeMap<LaneId, Arc<Core>>>,
     pub service: RwLock<Option<Arc<dyn Service>>>,
@@ -42,20 +46,45 @@ impl Node {
         if let Some(identity) = &stored {
             identity.check(&config, is_joining)?;
         }
-        let identity = stored.clone().unwrap_or_else(|| Identity::fresh(config.node));
+        let identity = stored.unwrap_or_else(|| Identity::fresh(config.node));
         let mut roster = Roster::new(identity, config.peers, join.is_some());
+        // A node on its own gives up its promises only when a recovery tells it to.
+        let is_alone = roster.peers().is_empty();
+        let is_recovering = is_alone && roster.identity.book.written_off.contains(&roster.identity.me);
+        if is_recovering {
+            roster.identity = roster.identity.reborn();
+        }
         let admission = link::admit(&mut roster, dir.path(), &*config.network, join);
         stop.run_until_cancelled(admission).await.ok_or(StartError::Stopped)??;
         if !dir.holds(&roster.identity) {
             dir.save(&roster.identity, 0)?;
         }
 
-        let store = Store::open(config.disk, &dir.store_path(), config.store).await?;
+        let store = match Store::open(config.disk.clone(), &dir.store_path(), config.store.clone()).await {
+            Err(damage) if damage.is_damage() => {
+                if is_alone && !is_recovering {
+                    return Err(StartError::DamagedAlone(damage));
+                }
+                warn!("{damage}; this node keeps what is sound and catches up as a new replica");
+                roster.identity = roster.identity.reborn();
+                dir.save(&roster.identity, 0)?;
+                Store::salvage(config.disk, &dir.store_path(), config.store).await?
+            }
+            opened => opened?,
+        };
         let recovered = roster.recover(store.progress(), store.lane(ROSTER_LANE).rows()?);
         recovered.map_err(|source| StartError::Checkpoint { lane: ROSTER_LANE, source })?;
         let link = Arc::new(Link::new(roster, dir, config.network, store.clone()));
-        let (throttle, lanes, service) = Default::default();
-        Ok(Self { link, store, throttle, raft_log_age: checkpoint::RAFT_LOG_AGE.into(), lanes, service })
+        let (throttle, lost, lanes, service) = Default::default();
+        Ok(Self {
+            link,
+            store,
+            throttle,
+            lost,
+            raft_log_age: checkpoint::RAFT_LOG_AGE.into(),
+            lanes,
+            service,
+        })
     }
 
     pub fn open_core(&self, lane: LaneId) -> io::Result<Arc<Core>> {
@@ -72,6 +101,15 @@ impl Node {
 
     pub fn service(&self) -> Option<Arc<dyn Service>> {
         self.service.read().clone()
+    }
+
+    pub fn note_lost(&self, damage: Damage) {
+        let (Damage { lane, partition, offsets }, mut lost) = (&damage, self.lost.lock());
+        if !lost.contains(&damage) {
+            error!(%lane, %partition, "no replica can read offsets {} to {}", offsets.start, offsets.end.0 - 1);
+            let has_place = lost.len() < MAX_LOST_LISTED;
+            lost.extend(has_place.then_some(damage));
+        }
     }
 
     pub async fn discard_lane(&self, id: LaneId) -> Result<(), loglane_store::Error> {

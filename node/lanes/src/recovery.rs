@@ -27,6 +27,8 @@ pub struct Recovery {
     identity: Identity,
     written_off: BTreeSet<Replica>,
     lanes: Vec<LaneLoss>,
+    /// Why a node on its own cannot open its store.
+    damage: Option<loglane_store::Error>,
 }
 
 /// A lane of this node that has lost its majority.
@@ -49,7 +51,8 @@ impl Recovery {
         let dir = DataDir::lock(data_dir)?;
         let Some(identity) = dir.load()?.filter(|identity| identity.founded) else { return no_member() };
         let (me, book) = (identity.me, &identity.book);
-        if lost.contains(&me.node) || book.bars(me) {
+        let is_alone = book.entries.len() == 1;
+        if lost.contains(&me.node) || (book.bars(me) && !is_alone) {
             return refuse(format!(
                 "this is the directory of node {}; use that of a surviving node",
                 me.node
@@ -61,18 +64,29 @@ impl Recovery {
         let is_lost =
             |it: &Replica| *it != me && (lost.contains(&it.node) || book.replica(it.node) != Some(*it));
         let founders = identity.manifest.iter().flat_map(|manifest| &manifest.founders);
-        let written_off: BTreeSet<_> =
+        let mut written_off: BTreeSet<_> =
             book.replicas.iter().chain(founders).copied().filter(is_lost).collect();
+        let (lanes, damage) = match Store::open(disk, &dir.store_path(), Default::default()).await {
+            Ok(store) => {
+                let lanes = losses(&store, &written_off).await;
+                store.close().await;
+                (lanes?, None)
+            }
+            Err(damage) if damage.is_damage() && is_alone => {
+                written_off.insert(me);
+                (Vec::new(), Some(damage))
+            }
+            Err(damage) if damage.is_damage() => {
+                return refuse(format!("{damage}; start this node once first"));
+            }
+            Err(error) => return Err(error.into()),
+        };
         if written_off.is_empty() {
             return refuse(
                 "this node knows of no disk that was replaced; name the nodes that are lost".into(),
             );
         }
-
-        let store = Store::open(disk, &dir.store_path(), Default::default()).await?;
-        let lanes = losses(&store, &written_off).await;
-        store.close().await;
-        Ok(Self { dir, identity, written_off, lanes: lanes? })
+        Ok(Self { dir, identity, written_off, lanes, damage })
     }
 
     /// Takes effect when the node is started again.
@@ -119,6 +133,15 @@ async fn last_membership(lane: &LaneStore) -> Result<Membership, StartError> {
 
 impl fmt::Display for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(damage) = &self.damage {
+            return write!(
+                f,
+                "This node is the only one, and {damage}.\n\n\
+                 It will keep what is sound and start from there. Records, offset commits and changes to topics\n\
+                 that follow the damage MAY BE LOST although they were acknowledged, and their offsets will be\n\
+                 used again. If it is the index that is damaged, all files are set aside and the node starts empty."
+            );
+        }
         let nodes = |replicas: &mut dyn Iterator<Item = &Replica>| {
             list(replicas.map(|replica| replica.node).collect::<BTreeSet<_>>())
         };

@@ -81,7 +81,9 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
     loop {
         let settled = core.shared.settled.notified();
         if let Err(error) = &metrics.borrow_and_update().running_state {
-            return core.link.tasks.fail(Fatal::Failed(format!("lane {} has stopped: {error}", core.id)));
+            let damage = core.shared.damaged_entry.lock().take().map(|(_, damage)| damage.into());
+            let stopped = || Fatal::Failed(format!("lane {} has stopped: {error}", core.id));
+            return core.link.tasks.fail(damage.unwrap_or_else(stopped));
         }
         align_run(&core);
         let applied = *core.shared.state.lock().meta.last_membership.log_id();
@@ -90,6 +92,7 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
         }
 
         let term = core.leading_term();
+        core.note_room();
         let claim = term.map(|term| (term, in_sync.update(&core, term)));
         core.in_sync_count.store(claim.as_ref().map_or(0, |(_, nodes)| nodes.len()), Ordering::Relaxed);
         core.link.directory.announce(core.id, claim);

@@ -46,6 +46,7 @@ impl Link {
     /// Opens a connection to the peer, if it is there and both accept each other.
     pub(super) async fn dial(&self, to: &Peer, channel: Channel) -> Option<(Wire, Boot)> {
         let (was_founded, address) = (*self.founded.borrow(), self.roster.lock().address(to.node)?);
+        let boots = self.roster.lock().last_boots(to.node);
         let exchange = introduce(&*self.network, &address, || self.roster.lock().hello(channel));
         let (mut wire, hello) = timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?.ok()?;
         let peer = Boot::from(&hello);
@@ -53,7 +54,11 @@ impl Link {
             to.complain(format!("node {} answers at its address", peer.replica.node));
             return None;
         }
-        let verdict = self.change_identity(|roster| roster.learn(&hello))?;
+        // A slow answer from before a restart would be taken for that of a disk that has gone back.
+        let is_overtaken =
+            |roster: &Roster| roster.last_boots(to.node) != boots && roster.judge(&hello) == Verdict::Behind;
+        let verdict =
+            self.change_identity(|roster| (!is_overtaken(roster)).then(|| roster.learn(&hello)))??;
         match &verdict {
             Verdict::Stranger(reason) => to.complain(reason.clone()),
             Verdict::Behind => to.complain("its disk has lost writes that it had acknowledged".into()),

@@ -129,6 +129,8 @@ pub(crate) struct Status {
     pub waiting: Vec<u32>,
     #[prost(message, required, tag = "4")]
     pub book: BookMsg,
+    #[prost(bool, tag = "5")]
+    pub lacks_room: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -234,6 +236,9 @@ pub(crate) struct Pull {
     /// The first batch is sent whatever its size.
     #[prost(uint32, tag = "2")]
     pub max_bytes: u32,
+    /// A repair is no copy, so the source need not hold its compaction still.
+    #[prost(bool, tag = "3")]
+    pub is_repair: bool,
 }
 
 /// The body holds whole batches from the start of each span asked for.
@@ -263,4 +268,12 @@ pub(crate) struct Stock {
     pub is_claimed: bool,
     #[prost(bool, tag = "5")]
     pub has_failed: bool,
+    /// If it failed because the first batch is damaged: the offset after that batch.
+    #[prost(int64, optional, tag = "6")]
+    pub damaged_end: Option<i64>,
+    /// How far the source has compacted the partition, and dropped its tombstones.
+    #[prost(int64, tag = "7")]
+    pub compacted: i64,
+    #[prost(int64, tag = "8")]
+    pub swept: i64,
 }

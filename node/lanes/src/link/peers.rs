@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::task::spawn_blocking as offload;
+use loglane_io::offload;
 
 use super::roster::Roster;
 use super::{CHANNELS, Link, Peer, dial};

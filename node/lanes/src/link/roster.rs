@@ -159,8 +159,10 @@ impl Roster {
         Ok(())
     }
 
+    /// Whether nothing is to be had from the node any more.
     pub fn is_gone(&self, node: NodeId) -> bool {
-        self.identity.book.gone.contains(&node)
+        let book = &self.identity.book;
+        book.gone.contains(&node) || (book.entries.contains_key(&node) && book.replica(node).is_none())
     }
 
     /// The peers' marks, for a checkpoint.
@@ -276,6 +278,11 @@ impl Roster {
         others()
             .find(|id| others().filter(|other| other == id).count() > self.peers().len().div_ceil(2))
             .map(String::as_str)
+    }
+
+    /// For each incarnation of the node, the start that was last heard to make progress.
+    pub fn last_boots(&self, node: NodeId) -> Vec<u64> {
+        self.marks.iter().filter(|(replica, _)| replica.node == node).map(|(_, mark)| mark.boot).collect()
     }
 
     pub fn note_progress(&mut self, peer: Boot, progress: u64) {

@@ -7,10 +7,9 @@ use futures_util::{Stream, StreamExt};
 use loglane_records::{LogIndex, PartitionId};
 use loglane_store::{Checkpoint, LaneStore, Row, Store};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership, type_config::alias};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership, type_config::alias};
 use parking_lot::Mutex;
 use prost::Message;
-use rustc_hash::FxHashSet;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -143,6 +142,9 @@ impl<M: Machine + ?Sized> State<M> {
             changes.push((OWN_KEY.into(), Some(own)));
             checkpoint.capture(store, changes);
         }
+        if let Some(applied) = self.meta.last_log_id {
+            checkpoint.cover(store, LogIndex(applied.index));
+        }
         self.captured = Some(self.meta.last_log_id);
         self.meta.last_log_id
     }
@@ -166,6 +168,8 @@ pub(crate) struct Shared {
     pub settled: Notify,
     /// Records may have to be pulled before the next entry is applied.
     pub wanting: Notify,
+    /// The last entry that could not be read, and why.
+    pub damaged_entry: Mutex<Option<(LogIndex, loglane_store::Error)>>,
     /// The lane is closing.
     pub stop: CancellationToken,
 }
@@ -177,8 +181,8 @@ impl Shared {
         stop: CancellationToken,
     ) -> Arc<Self> {
         state.lock().find_owed(&store);
-        let (work, settled, wanting) = Default::default();
-        Arc::new(Self { state, store, work, settled, wanting, stop })
+        let (work, settled, wanting, damaged_entry) = Default::default();
+        Arc::new(Self { state, store, work, settled, wanting, damaged_entry, stop })
     }
 
     /// Changes the state, and wakes whoever may be waiting for that.
@@ -191,6 +195,13 @@ impl Shared {
         drop(state);
         self.settled.notify_waiters();
         result
+    }
+
+    /// A damaged entry that is applied, and so only has to be purged, but is not purged yet.
+    pub fn spent_damage(&self) -> Option<LogIndex> {
+        let index = self.damaged_entry.lock().as_ref()?.0;
+        let is_applied = index.0 < self.state.lock().meta.last_log_id.next_index();
+        (is_applied && self.store.purged().is_none_or(|purged| purged.index < index)).then_some(index)
     }
 
     /// Applies the entry, unless records have to be pulled first.
@@ -277,7 +288,11 @@ impl RaftStateMachine<Types> for Applier {
             state.restore(image.rows)?;
             (state.meta, state.captured) = (meta.clone(), None);
             let store = &self.shared.store;
-            keep_only(store, &image.holdings);
+            // If this state still claims a forfeited partition, that becomes owed and is asked for again.
+            let forfeited = std::mem::take(&mut state.copies.forfeited);
+            forfeited.into_iter().for_each(|partition| store.index().remove(partition));
+            state.delete_ahead(store, &image.holdings);
+            state.copies.forfeited.clear();
             state.find_owed(store);
             state.capture(store, &mut checkpoint);
             Ok::<_, BadRow>(())
@@ -291,14 +306,6 @@ impl RaftStateMachine<Types> for Applier {
         let meta = self.shared.state.lock().meta.clone();
         Ok(meta.last_log_id.map(|_| Snapshot { meta, snapshot: Image::default() }))
     }
-}
-
-/// Removes the records that a state with these holdings has no use for.
-fn keep_only(store: &LaneStore, holdings: &[Holding]) {
-    let mut index = store.index();
-    let is_useful = |it: &&Holding| index.end(it.partition) > it.offsets.start;
-    let kept: FxHashSet<_> = holdings.iter().filter(is_useful).map(|holding| holding.partition).collect();
-    index.partitions().into_iter().filter(|p| !kept.contains(p)).for_each(|p| index.remove(p));
 }
 
 /// openraft purges only what a snapshot covers, but needs no more of one than its meta. The image is made

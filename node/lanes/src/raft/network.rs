@@ -41,6 +41,8 @@ const WINDOW_REQUESTS: usize = 64;
 /// frees the log for purging.
 const STALL: Duration = Duration::from_secs(10);
 const INSTALL_PAUSE: Duration = Duration::from_millis(500);
+/// Slows down a leader that keeps sending entries for which there is no room.
+const FULL_PAUSE: Duration = Duration::from_millis(500);
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
 
@@ -236,7 +238,11 @@ impl<'c, S> Pipeline<'c, S> {
     }
 
     fn send(&mut self, request: AppendEntriesRequest<Types>) -> RpcResult<()> {
-        let Client { link, lane, target, channel, follower, .. } = self.client;
+        let Client { link, lane, target, channel, follower, shared } = self.client;
+        // Raft does not purge what a stream is about to send.
+        if *channel == Channel::Entries && request.entries.is_empty() && shared.spent_damage().is_some() {
+            return Err(failed("an entry is damaged"));
+        }
         // openraft follows each commit with an empty append to say so, which would double the messages of
         // a lightly loaded lane. The next entry or heartbeat says it too. Only metadata, and a follower
         // that is being read from, cannot wait for that.
@@ -335,6 +341,10 @@ fn refused(reply: Message) -> RPCError<Types> {
 }
 
 pub(crate) async fn answer_append(core: &Core, append: Append, mut body: Bytes) -> io::Result<Outgoing> {
+    if core.turns_away(body.len()) {
+        Box::pin(tokio::time::sleep(FULL_PAUSE)).await;
+        return Err(io::Error::other("the follower's disk is nearly full"));
+    }
     let prev_log_id: Option<LogId> = append.previous.map(Into::into);
     let entry = |(head, index): (EntryHead, u64)| {
         if body.len() < head.len as usize {

@@ -49,8 +49,8 @@ impl StoreBuilder<Types, Log, Applier, TempDir> for Builder {
         let dir = TempDir::new().unwrap();
         let store = Store::open(Arc::new(SimDisk::new(0)), dir.path(), Default::default()).await.unwrap();
         let (lane, state) = (store.lane(LaneId(1)), State::recover(Bodies::default(), vec![]).unwrap());
-        let shared = Shared::new(Arc::new(Mutex::new(state)), lane.clone(), Default::default());
-        Ok((dir, Log(lane), Applier { shared, store }))
+        let shared = Shared::new(Arc::new(Mutex::new(state)), lane, Default::default());
+        Ok((dir, Log(shared.clone()), Applier { shared, store }))
     }
 }
 

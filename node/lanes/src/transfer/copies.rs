@@ -39,11 +39,12 @@ pub(crate) struct Demand {
     pub is_met: bool,
 }
 
-/// A copy is consistent if all of it comes from one source, under one clean offset.
+/// A copy is consistent if all of it comes from one source, which dropped no tombstones meanwhile.
 #[derive(Clone, Copy)]
 pub(crate) struct Begun {
     pub source: NodeId,
     pub clean: Offset,
+    pub swept: Offset,
 }
 
 impl Copies {
@@ -90,6 +91,21 @@ impl<M: Machine + ?Sized> State<M> {
         }
         if let Some(demand) = &mut copies.demand {
             demand.is_met = false;
+        }
+    }
+
+    /// Deletes the records that a later state, with these holdings, no longer has.
+    pub fn delete_ahead(&mut self, store: &LaneStore, holdings: &[Holding]) {
+        let starts: FxHashMap<_, _> = holdings.iter().map(|it| (it.partition, it.offsets.start)).collect();
+        let mut index = store.index();
+        for partition in index.partitions() {
+            match starts.get(&partition) {
+                Some(&start) if start < index.end(partition) => index.trim(partition, start),
+                _ => {
+                    index.remove(partition);
+                    self.copies.forfeited.insert(partition);
+                }
+            }
         }
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_records::{LaneId, LogIndex, NodeId};
+use loglane_store::Damage;
 use tokio::time::sleep;
-use tracing::error;
 
 use super::copies::Demand;
 use super::pull::Puller;
@@ -75,7 +75,7 @@ async fn insist(
     }
     for Holding { partition, offsets, .. } in wanted {
         let from = core.shared.store.index().end(partition).max(offsets.start);
-        error!(lane = %core.id, %partition, "no replica has offsets {from} to {}", offsets.end.0 - 1);
+        node.note_lost(Damage { lane: core.id, partition, offsets: from..offsets.end });
     }
     drops
 }

@@ -7,26 +7,29 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use loglane_io::offload;
 use loglane_records::LogIndex;
 use loglane_store::Store;
 use prost::Message as _;
-use tokio::task::spawn_blocking as offload;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::pull::Puller;
 use super::{Holding, HoldingMsg, Pace, Source};
-use crate::Replica;
 use crate::lane::Core;
 use crate::link::Outgoing;
 use crate::link::message::{Install, Message};
 use crate::node::Node;
 use crate::raft::apply::{self, Image, Shared, Snapshot};
 use crate::raft::{SnapshotMeta, Vote};
+use crate::{Replica, checkpoint};
 
 /// A replica that needs another install this soon is losing the race with the lane's writes, so it is not
 /// throttled again.
 const RELAPSE: Duration = Duration::from_secs(30);
+
+/// A node without room lets this pass before it asks for a newer state, in which more may be deleted.
+const FULL_PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(prost::Message)]
 struct ImageMsg {
@@ -84,6 +87,11 @@ pub(crate) async fn install(
     let ImageMsg { holdings, rows } = offload(move || ImageMsg::decode(body)).await??;
     let holdings: Vec<Holding> = holdings.into_iter().map(Into::into).collect();
 
+    if !node.store.has_room() {
+        core.shared.state.lock().delete_ahead(&core.shared.store, &holdings);
+        checkpoint::take(node).await.map_err(io::Error::other)?;
+        sleep(FULL_PAUSE).await;
+    }
     let relapsed = last_installed.is_some_and(|at| at.elapsed() < RELAPSE);
     let pace = if relapsed { Pace::Urgent } else { Pace::Throttled };
     let mut sources = core.sources();

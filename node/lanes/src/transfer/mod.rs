@@ -7,6 +7,7 @@ pub(crate) mod copies;
 pub(crate) mod gate;
 pub(crate) mod install;
 pub(crate) mod pull;
+pub(crate) mod repair;
 pub(crate) mod serve;
 pub(crate) mod throttle;
 

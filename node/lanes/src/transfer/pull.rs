@@ -1,12 +1,14 @@
 //! The receiving end of a transfer.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 use loglane_records::{LogIndex, Offset, PartitionId};
-use tokio::time::{Instant, sleep, timeout};
+use loglane_store::Damage;
+use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::copies::Begun;
@@ -23,15 +25,18 @@ use crate::raft::apply::State;
 const ROUND_PARTITIONS: usize = 1024;
 /// A source that is connected and takes longer than this has a stuck disk.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
-const ROOM_RECHECK: Duration = Duration::from_millis(250);
 
-/// One pass over some sources, for the records that a replica lacks. Safe to cancel.
+/// Asks some sources for the records that a replica lacks. Safe to cancel.
 pub(crate) struct Puller<'a> {
     node: &'a Node,
     into: &'a Core,
     pace: Pace,
     /// A replica of the same lane that has applied this entry knows which of the records still matter.
     as_of: Option<LogIndex>,
+    /// The damaged batch at which a source stopped in this pass over them, by partition.
+    unreadable: BTreeMap<PartitionId, Range<Offset>>,
+    /// Where copies go on after a batch that no source can read.
+    skips: BTreeMap<PartitionId, Offset>,
     outcome: Outcome,
 }
 
@@ -41,7 +46,7 @@ pub(crate) struct Outcome {
     /// Why the last source that could not answer could not.
     pub failure: Option<io::Error>,
     pub bytes: usize,
-    /// How many copies this pass dropped, to pull them again.
+    /// How many copies it dropped, to pull them again.
     pub drops: u64,
 }
 
@@ -49,6 +54,7 @@ pub(crate) struct Outcome {
 struct Asked {
     holding: Holding,
     end: Offset,
+    from: Offset,
 }
 
 enum Next {
@@ -59,7 +65,8 @@ enum Next {
 
 impl<'a> Puller<'a> {
     pub fn new(node: &'a Node, into: &'a Core, pace: Pace, as_of: Option<LogIndex>) -> Self {
-        Self { node, into, pace, as_of, outcome: Outcome::default() }
+        let (unreadable, skips, outcome) = Default::default();
+        Self { node, into, pace, as_of, unreadable, skips, outcome }
     }
 
     /// What it pulls is synced when it returns, and survives a crash after the next checkpoint.
@@ -79,8 +86,21 @@ impl<'a> Puller<'a> {
         sources.sort_by_cached_key(|source| (Some(source.node) != begun, source.node != me, !leads(source)));
 
         wanted.retain(|holding| self.ask_for(holding.clone()).is_some());
-        for source in sources {
-            wanted = self.drain(source, wanted.into()).await;
+        loop {
+            let bytes = self.outcome.bytes;
+            for &source in &sources {
+                wanted = self.drain(source, wanted.into()).await;
+            }
+            // Sources can be damaged in different places, so only a pass that brought nothing shows a loss.
+            let unreadable = std::mem::take(&mut self.unreadable);
+            let is_stuck = self.outcome.bytes == bytes;
+            if wanted.is_empty() || unreadable.is_empty() || (is_stuck && self.outcome.failure.is_some()) {
+                break;
+            }
+            for (partition, offsets) in unreadable.into_iter().filter(|_| is_stuck) {
+                self.skips.insert(partition, offsets.end);
+                self.node.note_lost(Damage { lane: self.into.id, partition, offsets });
+            }
         }
         if self.outcome.bytes > 0 {
             self.node.store.sync().await;
@@ -127,7 +147,8 @@ impl<'a> Puller<'a> {
             self.drop_copy(&mut state, *partition);
             end = Offset(0);
         }
-        (end < offsets.end).then_some(Asked { holding, end })
+        let from = self.skips.get(partition).map_or(end, |&skip| skip.max(end)).max(offsets.start);
+        (from < offsets.end).then_some(Asked { holding, end, from })
     }
 
     fn drop_copy(&mut self, state: &mut State<dyn Machine>, partition: PartitionId) {
@@ -137,19 +158,21 @@ impl<'a> Puller<'a> {
     }
 
     async fn round(&mut self, source: Source, asked: &[Asked]) -> io::Result<Vec<Next>> {
-        while !self.node.store.has_room() {
-            sleep(ROOM_RECHECK).await;
+        let store = &self.node.store;
+        if !(store.has_room() || (self.pace == Pace::Urgent && store.takes_copies())) {
+            return Err(io::Error::other("this node's disk is nearly full"));
         }
         let max_bytes = match self.pace {
             Pace::Throttled => self.node.throttle.admit().await,
             Pace::Urgent => Throttle::URGENT_ROUND_BYTES,
         };
-        let span = |Asked { holding, end }: &Asked| Span {
+        let span = |Asked { holding, from, .. }: &Asked| Span {
             partition: holding.partition.to_bits(),
-            from: holding.offsets.start.max(*end).0,
+            from: from.0,
             below: holding.offsets.end.0,
         };
-        let pull = Pull { spans: asked.iter().map(span).collect(), max_bytes: max_bytes as u32 };
+        let pull =
+            Pull { spans: asked.iter().map(span).collect(), max_bytes: max_bytes as u32, is_repair: false };
         let began = Instant::now();
         // The last round's batches are synced while the next ones travel.
         let (reply, ()) = tokio::join!(request(self.node, source, pull), self.node.store.sync());
@@ -168,7 +191,7 @@ impl<'a> Puller<'a> {
             if stock.end > asked.end.0 && !self.take(source, asked, stock, batches)? {
                 return Ok(Next::AskAgain);
             }
-            Ok(if stock.len > 0 || place > first_filled {
+            Ok(if stock.len > 0 || (place > first_filled && !stock.has_failed) {
                 Next::AskAgain
             } else if stock.end >= offsets.end.0 {
                 Next::Done
@@ -176,7 +199,9 @@ impl<'a> Puller<'a> {
                 self.into.shared.state.lock().copies.forfeited.insert(*partition);
                 Next::Done
             } else {
-                if stock.has_failed {
+                if let Some(end) = stock.damaged_end {
+                    self.unreadable.insert(*partition, asked.from..Offset(end));
+                } else if stock.has_failed {
                     let cause = format!("node {} cannot read partition {partition}", source.node);
                     self.outcome.failure = Some(io::Error::other(cause));
                 }
@@ -197,12 +222,13 @@ impl<'a> Puller<'a> {
         if shared.store.index().end(*partition) != asked.end {
             return Ok(false);
         }
-        let clean = Offset(stock.clean).max(*clean);
+        let (clean, swept) = (Offset(stock.clean).max(*clean), Offset(stock.swept));
         if asked.end == Offset(0) && clean > Offset(0) {
-            state.copies.begun.insert(*partition, Begun { source: source.node, clean });
+            state.copies.begun.insert(*partition, Begun { source: source.node, clean, swept });
         }
         // The copy may hold a value whose tombstone the source has dropped.
-        let continues = |begun: &Begun| begun.source == source.node && begun.clean >= clean;
+        let continues =
+            |begun: &Begun| begun.source == source.node && begun.clean >= clean && begun.swept == swept;
         if asked.end < clean && !state.copies.begun.get(partition).is_some_and(continues) {
             self.drop_copy(&mut state, *partition);
             return Ok(false);

@@ -4,7 +4,7 @@ use std::io;
 
 use loglane_io::Chunk;
 use loglane_records::{LaneId, Offset, PartitionId};
-use loglane_store::Read;
+use loglane_store::{Cleaned, Damage, Read};
 use openraft::LogIdOptionExt;
 
 use super::throttle::Throttle;
@@ -26,7 +26,9 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
     let (before, applied_end, drops) = {
         let mut state = core.shared.state.lock();
         let stocks: Vec<_> = pull.spans.iter().map(|span| stock(&core, &state, span)).collect();
-        pull.spans.iter().for_each(|span| state.copies.note_served(PartitionId::from_bits(span.partition)));
+        for span in pull.spans.iter().filter(|_| !pull.is_repair) {
+            state.copies.note_served(PartitionId::from_bits(span.partition));
+        }
         (stocks, state.meta.last_log_id.next_index(), state.copies.drops)
     };
     let max_bytes = (pull.max_bytes as usize).min(Throttle::URGENT_ROUND_BYTES);
@@ -40,22 +42,31 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
     };
     let reads: Vec<_> = pull.spans.iter().zip(&before).map(read).collect();
     let results = node.store.read(&reads, max_bytes).await;
+    let damage = if results.iter().any(Result::is_err) { node.store.damage() } else { Vec::new() };
 
     let state = core.shared.state.lock();
     let (mut stocks, mut body) = (Vec::new(), Vec::new());
     for ((span, before), result) in pull.spans.iter().zip(before).zip(results) {
         let after = stock(&core, &state, span);
         // A partition that was removed during the read would look like one with a gap.
-        let stayed = after.end >= before.end && state.copies.drops == drops;
+        let stayed = after.end >= before.end && state.copies.drops == drops && after.swept == before.swept;
         stocks.push(match result {
             Ok(records) if stayed => {
                 body.extend(records.chunks.into_iter().map(|chunk| match chunk {
                     Chunk::Memory(bytes) => bytes,
                     Chunk::File(_) => unreachable!("the read was not zero-copy"),
                 }));
-                Stock { len: records.len as u32, clean: after.clean, ..before }
+                Stock { len: records.len as u32, clean: after.clean, compacted: after.compacted, ..before }
             }
-            _ => Stock { end: 0, has_failed: true, ..before },
+            result => {
+                let is_next = |it: &&Damage| {
+                    (it.lane, it.partition.to_bits()) == (lane, span.partition)
+                        && it.offsets.end.0 > span.from
+                };
+                let damaged_end =
+                    damage.iter().find(is_next).filter(|_| result.is_err()).map(|it| it.offsets.end.0);
+                Stock { end: 0, has_failed: true, damaged_end, ..before }
+            }
         });
     }
     Ok((Message::Pulled(Pulled { stocks, applied_end }), body))
@@ -64,7 +75,8 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
 fn stock(core: &Core, state: &State<dyn Machine>, span: &Span) -> Stock {
     let (partition, copies) = (PartitionId::from_bits(span.partition), &state.copies);
     let claimed = state.machine.holding(partition).filter(|holding| holding.offsets.end > Offset(0));
-    let stored_end = core.shared.store.index().end(partition);
+    let index = core.shared.store.index();
+    let (stored_end, Cleaned { compacted, swept }) = (index.end(partition), index.cleaned(partition));
     let end = match &claimed {
         _ if copies.forfeited.contains(&partition) => Offset(0),
         Some(holding) if !copies.owed.contains(&partition) => stored_end.max(holding.offsets.end),
@@ -72,5 +84,6 @@ fn stock(core: &Core, state: &State<dyn Machine>, span: &Span) -> Stock {
     };
     let begun = copies.begun.get(&partition).map(|begun| begun.clean);
     let clean = claimed.as_ref().map(|holding| holding.clean).max(begun).unwrap_or(Offset(0));
-    Stock { len: 0, end: end.0, clean: clean.0, is_claimed: claimed.is_some(), has_failed: false }
+    let (compacted, swept, is_claimed) = (compacted.0, swept.0, claimed.is_some());
+    Stock { end: end.0, clean: clean.0, is_claimed, compacted, swept, ..Stock::default() }
 }

@@ -95,15 +95,15 @@ async fn a_leader_does_not_keep_making_images_for_a_node_that_is_down() {
 #[tokio::test(start_paused = true)]
 async fn a_throttled_catch_up_keeps_to_the_rate_and_the_leader_keeps_its_log_meanwhile() {
     let mut cluster = left_behind(5, 30).await;
-    let images = cluster.node(0).lane.lock().images.get();
     cluster.boot(&[2]).await;
     cluster.node(2).host.set_transfer_rate(500 << 10);
     let (began, lane) = (Instant::now(), cluster.node(2).lane.clone());
     eventually("it has begun", || lane.store().index().end(PARTITION) > Offset(5)).await;
+    let images = cluster.node(0).lane.lock().images.get();
     cluster.write(7, 100 << 10).await;
     cluster.assert_whole(2).await;
     assert!(began.elapsed() > Duration::from_secs(5), "3 MB came in {:?}", began.elapsed());
-    assert_eq!(cluster.node(0).lane.lock().images.get(), images + 1);
+    assert_eq!(cluster.node(0).lane.lock().images.get(), images);
 }
 
 #[tokio::test(start_paused = true)]

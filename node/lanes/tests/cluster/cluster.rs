@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use loglane_io::SimDisk;
 use loglane_lanes::sim::Switch;
-use loglane_lanes::{Host, HostConfig, Lane, Replica, StartError};
+use loglane_lanes::{Failure, Host, HostConfig, Lane, Replica, StartError};
 use loglane_records::{LaneId, NodeId};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
@@ -72,7 +72,11 @@ impl Cluster {
             peers: peers.map(|node| (NodeId(node as i32), node.to_string())).collect(),
             network: self.switch.plug(node),
             disk: Arc::new(self.disks[node].clone()),
-            store: loglane_store::Options { tail_cache_bytes: 2 << 20, ..Default::default() },
+            store: loglane_store::Options {
+                tail_cache_bytes: 2 << 20,
+                segment_bytes: 1 << 20,
+                ..Default::default()
+            },
             raft_log_retention_bytes: self.retention_bytes,
         }
     }
@@ -176,11 +180,14 @@ impl Cluster {
 
     /// Commits `count` records of `bytes` bytes through whichever node leads.
     pub async fn write(&mut self, count: usize, bytes: usize) {
-        for _ in 0..count {
+        let total = self.written.len() + count;
+        while self.written.len() < total {
             eventually("a leader is elected", || self.leader().is_some()).await;
             let (lane, number) = (&self.node(self.leader().unwrap()).lane, self.written.len() as u64 + 1);
-            journal::draft(lane, number, bytes).unwrap().1.committed().await.unwrap();
-            self.written.push(number);
+            match journal::draft(lane, number, bytes).unwrap().1.committed().await {
+                Ok(()) => self.written.push(number),
+                Err(failure) => assert_eq!(failure, Failure::NotLeader),
+            }
         }
     }
 
@@ -190,8 +197,12 @@ impl Cluster {
 
     /// Waits until the node has applied everything, and checks its records and its state.
     pub async fn assert_whole(&self, node: usize) {
-        let lane = &self.node(node).lane;
-        eventually("the node catches up", || lane.lock().end.0 >= self.written.len() as i64).await;
+        let Running { host, lane } = self.node(node);
+        tokio::select! {
+            biased;
+            fatal = host.failed() => panic!("node {node} has failed: {fatal}"),
+            () = eventually("the node catches up", || lane.lock().end.0 >= self.written.len() as i64) => {}
+        }
         let start = lane.lock().start.0 as usize;
         assert_eq!(self.read(node).await, self.written[start..]);
         assert_eq!(lane.lock().sum, self.written.iter().sum());

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use loglane_io::Chunk;
 use loglane_lanes::{Applied, BadRow, Holding, Lane, Leader, Machine, NotLeader, Ticket};
 use loglane_records::{Batch, BatchBuilder, Offset, PartitionId, Term, TopicSerial, batches};
-use loglane_store::{LaneStore, Read, Row, RowChange, Store};
+use loglane_store::{Error, LaneStore, Read, Row, RowChange, Store};
 
 pub const PARTITION: PartitionId = PartitionId { topic: TopicSerial(1), index: 0 };
 
@@ -119,33 +119,47 @@ pub fn draft(lane: &Lane<Journal>, number: u64, bytes: usize) -> Result<(Offset,
     let (journal, draft) = leader.split();
     let offset = journal.drafted_end;
     journal.drafted_end = offset + 1;
-    let mut value = number.to_be_bytes().to_vec();
-    value.resize(bytes.max(8), 0);
     let mut builder = BatchBuilder::new();
-    builder.push(0, None, Some(&value));
+    builder.push(0, None, Some(&value(number, bytes)));
     builder.finish().write_to(draft, offset, epoch);
     Ok((offset, leader.ticket()))
 }
 
+pub fn value(number: u64, bytes: usize) -> Vec<u8> {
+    let mut value = number.to_be_bytes().to_vec();
+    value.resize(bytes.max(8), 0xa5);
+    value
+}
+
 /// Every committed number, as this replica's store gives it.
 pub async fn read(store: &Store, lane: &Lane<Journal>) -> Vec<u64> {
-    let (mut numbers, Range { start, end: below }) = (Vec::new(), lane.lock().whole().offsets);
-    while start + (numbers.len() as i64) < below {
-        let (lane, from) = (lane.store().clone(), start + numbers.len() as i64);
+    let offsets = lane.lock().whole().offsets;
+    let numbers = read_range(store, lane, offsets.clone()).await.unwrap();
+    assert_eq!(offsets.start + numbers.len() as i64, offsets.end, "there is a hole");
+    numbers
+}
+
+pub async fn read_from(store: &Store, lane: &Lane<Journal>, from: Offset) -> Result<Vec<u64>, Error> {
+    let end = lane.lock().end;
+    read_range(store, lane, from..end).await
+}
+
+async fn read_range(store: &Store, lane: &Lane<Journal>, offsets: Range<Offset>) -> Result<Vec<u64>, Error> {
+    let (mut numbers, Range { start: mut from, end: below }) = (Vec::new(), offsets);
+    while from < below {
+        let lane = lane.store().clone();
         let read = Read { lane, partition: PARTITION, from, below, max_bytes: 1 << 20, zero_copy: false };
-        let records = store.read(&[read], 1 << 20).await.remove(0).unwrap();
-        assert!(records.len > 0, "a hole at offset {from}");
+        let records = store.read(&[read], 1 << 20).await.remove(0)?;
+        assert!(records.len > 0, "nothing from offset {from} on");
         let mut bytes = Vec::new();
         for chunk in records.chunks {
             let Chunk::Memory(part) = chunk else { panic!("the read was not zero-copy") };
             bytes.extend_from_slice(&part);
         }
-        for batch in batches(&bytes).map(Result::unwrap) {
-            assert_eq!(batch.base_offset(), start + numbers.len() as i64);
-            numbers.push(number(batch));
-        }
+        numbers.extend(batches(&bytes).map(|batch| number(batch.unwrap())));
+        from = records.next;
     }
-    numbers
+    Ok(numbers)
 }
 
 fn number(batch: Batch<'_>) -> u64 {

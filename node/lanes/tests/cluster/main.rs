@@ -3,6 +3,8 @@
 mod catch_up;
 mod chaos;
 mod cluster;
+mod damage;
+mod full_disks;
 mod growth;
 mod journal;
 mod leadership;

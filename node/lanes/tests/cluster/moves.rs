@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, LANE, NODES, eventually, ids};
 use crate::journal::{self, Journal, PARTITION};
 
 const TARGET: LaneId = LaneId(2);
-const RECORD_BYTES: usize = 20 << 10;
+const RECORD_BYTES: usize = 200 << 10;
 
 struct Move {
     cluster: Cluster,
@@ -122,9 +122,9 @@ async fn a_copy_that_ends_below_the_clean_offset_or_the_start_is_pulled_again() 
 #[tokio::test(start_paused = true)]
 async fn a_replica_without_the_records_neither_applies_the_adoption_nor_keeps_the_lead() {
     let mut moving = Move::begin(3).await;
-    moving.cluster.disks[4].set_free_bytes(200 << 20);
+    moving.cluster.disks[4].set_free_bytes(100 << 20);
     let store = moving.cluster.node(4).host.store().clone();
-    eventually("it has no room to pull", || !store.has_room()).await;
+    eventually("it has no room to pull", || !store.takes_copies()).await;
     moving.adopt().await;
     moving.append().await;
     moving.lanes.iter().for_each(|lane| lane.set_members(&ids(&[4, 2, 3]), &[]));
@@ -160,10 +160,9 @@ async fn a_later_deletion_does_not_block_the_replay_of_an_adoption() {
         moving.drop_old_copy().await;
         moving.append().await;
         journal::change(&moving.lanes[0], |holding| holding.offsets = left.clone()).await;
-        // With a source down, only a peer's word can tell that nothing is left to wait for.
-        moving.cluster.crash(&[1]).await;
+        // With a source out of reach, only a peer's word can tell that nothing is left to wait for.
+        moving.cluster.switch.cut(4, 1);
         moving.cluster.written.truncate(left.end.0 as usize);
-        moving.append().await;
         moving.reboot(4).await;
         eventually("it has replayed", || moving.lanes[2].is_caught_up()).await;
         moving.assert_whole(4).await;

@@ -1,0 +1,90 @@
+//! Replaces damaged batches with a peer's. The replica keeps its id: it has lost no promise.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use loglane_records::Offset;
+use loglane_store::{Cleaned, Damage};
+use tokio::time::{sleep, timeout};
+use tracing::{error, info};
+
+use super::pull::request;
+use super::throttle::Throttle;
+use crate::checkpoint;
+use crate::lane::Core;
+use crate::link::message::{Pull, Span};
+use crate::node::Node;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub(crate) async fn keep_repairing(node: Arc<Node>) {
+    let (mut pause, mut reported) = (FIRST_PAUSE, Vec::new());
+    loop {
+        let damage = node.store.damage();
+        if damage.is_empty() {
+            node.store.damage_found().await;
+            pause = FIRST_PAUSE;
+            continue;
+        }
+        // The store replaces only what a checkpoint has stored.
+        if damage != reported && checkpoint::take(&node).await.is_err() {
+            return;
+        }
+        for batches in damage.chunk_by(adjoin) {
+            if let Some(core) = node.core(batches[0].lane) {
+                repair_run(&node, &core, batches).await;
+            }
+        }
+
+        let left = node.store.damage();
+        let is_news = |it: &&Damage| damage.contains(it) && !reported.contains(it);
+        for run in left.chunk_by(adjoin).filter(|run| is_news(&&run[0])) {
+            let (Damage { lane, partition, offsets }, last) = (&run[0], run[run.len() - 1].offsets.end.0 - 1);
+            error!(%lane, %partition, "offsets {} to {last} are damaged; no good copy is in reach", offsets.start);
+        }
+        sleep(FIRST_PAUSE).await;
+        if left == damage {
+            timeout(pause, node.store.damage_found()).await.ok();
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        reported = damage;
+    }
+}
+
+fn adjoin(a: &Damage, b: &Damage) -> bool {
+    (a.lane, a.partition, a.offsets.end) == (b.lane, b.partition, b.offsets.start)
+}
+
+/// Any peer may lack any of the batches, so each one that fails is passed over.
+async fn repair_run(node: &Node, core: &Core, mut batches: &[Damage]) {
+    while let [first, .., last] | [first @ last] = batches {
+        let reached = repair_some(node, core, first, first.offsets.start..last.offsets.end).await;
+        let done = batches.partition_point(|batch| Some(batch.offsets.end) <= reached);
+        batches = &batches[done.max(1)..];
+    }
+}
+
+/// Repairs the start of `offsets`, and returns how far it came.
+async fn repair_some(node: &Node, core: &Core, damage: &Damage, offsets: Range<Offset>) -> Option<Offset> {
+    let (lane, partition) = (damage.lane, damage.partition);
+    for source in core.sources().into_iter().filter(|source| source.node != node.link.me.node) {
+        let span = Span { partition: partition.to_bits(), from: offsets.start.0, below: offsets.end.0 };
+        let pull =
+            Pull { spans: vec![span], max_bytes: Throttle::URGENT_ROUND_BYTES as u32, is_repair: true };
+        let Ok((pulled, body)) = request(node, source, pull).await else { continue };
+        let stock = pulled.stocks[0];
+        let end = match loglane_records::batches(&body).flatten().last() {
+            Some(last) => offsets.end.min(last.last_offset() + 1),
+            None if stock.end >= offsets.end.0 => offsets.end,
+            None => continue,
+        };
+        let cleaned = Cleaned { compacted: Offset(stock.compacted), swept: Offset(stock.swept) };
+        if let Ok(true) = core.shared.store.repair(partition, offsets.start..end, body, cleaned).await {
+            info!(%lane, %partition, from = %source.node, "repaired offsets {} to {}", offsets.start, end.0 - 1);
+            return Some(end);
+        }
+    }
+    None
+}
