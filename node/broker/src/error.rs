@@ -28,7 +28,7 @@ pub enum Error {
     NoTransaction,
     #[error("the partition has {replicas} replicas in sync, but min.insync.replicas is {required}")]
     NotEnoughReplicas { replicas: usize, required: usize },
-    #[error("the node's disk is nearly full")]
+    #[error("the disk of the partition's leader, or of most of its replicas, is nearly full")]
     DiskFull,
     #[error("this node does not coordinate the group")]
     NotCoordinator,

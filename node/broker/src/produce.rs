@@ -71,11 +71,10 @@ impl Broker {
     /// request while this one commits.
     pub async fn produce(&self, session: &mut ProduceSession, acks: Acks, writes: Vec<Write>) -> Produced {
         let batches = self.validator.validate(&writes).await;
-        let has_room = self.host.store().has_room();
         let mut results = Vec::with_capacity(writes.len());
         let mut by_lane = SmallVec::<[(LaneId, Vec<(usize, Checked)>); 2]>::new();
         for (place, (write, batch)) in writes.iter().zip(batches).enumerate() {
-            match check(write, batch, has_room) {
+            match check(write, batch) {
                 Ok(checked) => {
                     let group =
                         by_lane.iter().position(|(lane, _)| *lane == checked.lane).unwrap_or_else(|| {
@@ -101,9 +100,12 @@ impl Broker {
                 note_not_led(session, lane.as_ref(), &writes, &checked);
                 continue;
             };
+            let room = if lane.has_room() { Ok(()) } else { Err(Error::DiskFull) };
             for (place, checked) in checked {
                 let write = &writes[place];
-                results[place] = quorum(write, acks, lane)
+                results[place] = room
+                    .clone()
+                    .and_then(|()| quorum(write, acks, lane))
                     .and_then(|quorum| {
                         Ok(Placed { quorum, ..draft(&mut leader, session, acks, write, &checked)? })
                     })
@@ -154,7 +156,7 @@ impl Placed {
     }
 }
 
-fn check(write: &Write, batch: Result<ValidBatch, Error>, has_room: bool) -> Result<Checked, Error> {
+fn check(write: &Write, batch: Result<ValidBatch, Error>) -> Result<Checked, Error> {
     let (id, lane) = write.topic.partition(write.partition).ok_or(Error::UnknownPartition)?;
     if write.topic.internal {
         return Err(Error::InternalTopic);
@@ -163,7 +165,7 @@ fn check(write: &Write, batch: Result<ValidBatch, Error>, has_room: bool) -> Res
     if batch.batch().is_transactional() {
         return Err(Error::NoTransaction);
     }
-    if has_room { Ok(Checked { id, lane, batch }) } else { Err(Error::DiskFull) }
+    Ok(Checked { id, lane, batch })
 }
 
 /// What `min.insync.replicas` asks beyond the majority that every commit takes. As in Kafka, a minimum above
