@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"loglane/harness/bench"
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
 	"loglane/harness/groups"
@@ -28,6 +29,11 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   clients    real clients produce and consume while each node in turn is killed
   groups     real consumers on both group protocols, coordinator failover, and Kafka's own tools
   crash      kill all nodes at once, restart them in turn, keep one away past the purge
+  grpc       the examples and grpcurl, and records from one listener to the other
+  grow       go from one node to three, to five and back to three, under load
+  tools      Kafka's own tools for configs, reassignment, elections and logs; fetching from a follower
+  soak       run with retention and compaction for a long time, beside a cluster that keeps everything
+  restart    time the start of a full node after kill -9
   overload   flood the cluster and check its memory
   syscalls   check by counters and strace that io_uring and zero-copy fetch are in use
   bench      measure Loglane and Apache Kafka
@@ -36,16 +42,23 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
 harness COMMAND --help lists a command's names and flags.`
 
 var commands = map[string]func(context.Context, []string) error{
-	"cluster":                runCluster,
-	"clients":                runClients,
-	"groups":                 runGroups,
-	"crash":                  runCrash,
-	"overload":               runOverload,
-	"syscalls":               runSyscalls,
-	"bench":                  runBench,
-	"report":                 runReport,
-	clients.WorkerCommand:    clients.FranzWorker,
-	clients.FranzHostCommand: clients.FranzHost,
+	"cluster":                 runCluster,
+	"clients":                 runClients,
+	"groups":                  runGroups,
+	"crash":                   runCrash,
+	"grpc":                    runGRPC,
+	"grow":                    runGrow,
+	"tools":                   runTools,
+	"soak":                    runSoak,
+	"restart":                 runRestart,
+	"overload":                runOverload,
+	"syscalls":                runSyscalls,
+	"bench":                   runBench,
+	"report":                  runReport,
+	clients.WorkerCommand:     clients.FranzWorker,
+	clients.FranzHostCommand:  clients.FranzHost,
+	clients.GRPCWorkerCommand: clients.GRPCWorker,
+	clients.GRPCHostCommand:   clients.GRPCHost,
 }
 
 func main() {
@@ -71,8 +84,14 @@ type commandLine struct {
 }
 
 func newCommandLine(name string, system cluster.System) *commandLine {
-	line := &commandLine{FlagSet: flag.NewFlagSet(name, flag.ExitOnError), cluster: cluster.Options{Nodes: 3}}
+	line := newLoglaneLine(name)
 	line.StringVar((*string)(&line.cluster.System), "system", string(system), "loglane or kafka; for bench also both")
+	return line
+}
+
+// newLoglaneLine is for a command that cannot run on Kafka.
+func newLoglaneLine(name string) *commandLine {
+	line := &commandLine{FlagSet: flag.NewFlagSet(name, flag.ExitOnError), cluster: cluster.Options{System: cluster.Loglane, Nodes: 3}}
 	line.StringVar(&line.cluster.Binary, "binary", "target/release/loglane", "the loglane `program`")
 	line.StringVar(&line.cluster.Dir, "dir", "", "the `directory` for data and logs (default ~/.cache/loglane/runs)")
 	line.Func("set", "a broker setting as `name=value`; may be repeated", func(setting string) error {
@@ -155,6 +174,49 @@ func runCrash(ctx context.Context, args []string) error {
 	return scenario.Crash(ctx, line.cluster, names, int64(records), rounds)
 }
 
+func runGRPC(ctx context.Context, args []string) error {
+	line := newLoglaneLine("grpc")
+	var records int
+	line.count(&records, "records", 300_000, "the least `number` of records that the examples read")
+	names := line.parse(args, scenario.GRPCNames...)
+	return scenario.GRPC(ctx, line.cluster, names, int64(records))
+}
+
+func runGrow(ctx context.Context, args []string) error {
+	line := newLoglaneLine("grow")
+	var records, rate int
+	line.count(&records, "records", 100_000, "the `number` of 1 KiB records that each producer starts with")
+	line.count(&rate, "rate", 1000, "the `number` of records a second that it writes from then on")
+	names := line.parse(args, clients.Java, clients.Librdkafka, clients.FranzGo)
+	return scenario.Grow(ctx, line.cluster, names, int64(records), rate)
+}
+
+func runTools(ctx context.Context, args []string) error {
+	line := newCommandLine("tools", cluster.Loglane)
+	names := line.parse(args, scenario.ToolNames()...)
+	return scenario.Tools(ctx, line.cluster, names)
+}
+
+func runSoak(ctx context.Context, args []string) error {
+	line := newLoglaneLine("soak")
+	var minutes, rate int
+	line.count(&minutes, "minutes", 30, "the `number` of minutes")
+	line.count(&rate, "rate", 6000, "the `number` of 1 KiB records a second, for each of the two clusters")
+	line.parse(args)
+	return bench.Soak(ctx, line.cluster, time.Duration(minutes)*time.Minute, rate)
+}
+
+func runRestart(ctx context.Context, args []string) error {
+	line := newLoglaneLine("restart")
+	var megabytes, rounds int
+	line.count(&megabytes, "megabytes", 20_000, "the `number` of MB that each node stores")
+	line.count(&rounds, "rounds", 5, "the `number` of kills")
+	line.count(&line.cluster.Nodes, "nodes", 1, "the `number` of nodes")
+	limit := line.Duration("limit", 2*time.Second, "the longest that a restart may take")
+	line.parse(args)
+	return bench.Restart(ctx, line.cluster, int64(megabytes)*1e6, rounds, *limit)
+}
+
 func runOverload(ctx context.Context, args []string) error {
 	line := newCommandLine("overload", cluster.Loglane)
 	var connections, seconds, budgetMiB int
@@ -166,7 +228,7 @@ func runOverload(ctx context.Context, args []string) error {
 }
 
 func runSyscalls(ctx context.Context, args []string) error {
-	line := newCommandLine("syscalls", cluster.Loglane)
+	line := newLoglaneLine("syscalls")
 	line.parse(args)
 	return scenario.Syscalls(ctx, line.cluster)
 }

@@ -65,11 +65,15 @@ var rows = []row{
 	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
 	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
 	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},
+	{name: "grpc", alone: throughGRPC, only: report.Loglane},
+	{name: "pipe", onCluster: pipe, only: report.Loglane},
 	{name: "rebalance", alone: rebalance, fixed: true},
 	{name: "rebalance", alone: tunedRebalance, fixed: true, only: report.TunedKafka},
+	{group: "rebalance", name: "rebalance-grpc", alone: grpcRebalance, fixed: true, only: report.Loglane},
 	{name: "failover", alone: failover, fixed: true},
 	{name: "failover", alone: tunedFailover, fixed: true, only: report.TunedKafka},
 	{group: "failover", name: "failover-offsets", alone: failoverWithOffsets, fixed: true, only: report.Loglane},
+	{name: "scale", alone: scale},
 	{name: "footprint", alone: footprint, fixed: true},
 }
 

@@ -21,7 +21,7 @@ func latency(rate int) func(context.Context, *trial) error {
 		w := workload{
 			recordBytes: 1024, partitions: 12, producers: 1, inFlight: 10 * rate, noLinger: true, rate: rate, readAlong: true,
 			onRead: func(record *kgo.Record) {
-				due := time.Duration(binary.LittleEndian.Uint64(record.Value))
+				due := stamp(record)
 				mu.Lock()
 				defer mu.Unlock()
 				arrivals = append(arrivals, arrival{due, time.Since(epoch) - due})
@@ -48,6 +48,11 @@ func latency(rate int) func(context.Context, *trial) error {
 			}
 		})
 	}
+}
+
+// stamp returns when a paced record was due, since epoch.
+func stamp(record *kgo.Record) time.Duration {
+	return time.Duration(binary.LittleEndian.Uint64(record.Value))
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }

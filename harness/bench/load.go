@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -25,17 +26,23 @@ type workload struct {
 	producers, inFlight int
 	// batchBytes is filled for each partition in turn. If zero, a producer moves on after every record.
 	batchBytes int
-	// keyed records are placed by the client's hash of a key that never repeats.
-	keyed    bool
+	// keyed records are placed by the client's hash of a key that counts up.
+	keyed bool
+	// keys, if above zero, is how many different ones there are.
+	keys     int64
 	noLinger bool
 	codec    string
 	// rate paces the producer at this many records a second, and stamps each record with the time it was due.
 	rate int
+	// burst is how many paced records are due together, if more than one.
+	burst int
 	// total stops the producers after this many records.
 	total int64
 	// readAlong adds a group with one member, and onRead sees each record that it gets.
 	readAlong bool
 	onRead    func(*kgo.Record)
+	// door is how the producers and the reader reach the cluster.
+	door door
 	// inBytes reports in bytes rather than records.
 	inBytes bool
 }
@@ -57,6 +64,19 @@ func (w workload) varied(o Options) workload {
 	return w
 }
 
+func (w workload) batchRecords() int {
+	return max(1, (w.batchBytes-batchOverhead)/(w.recordBytes+recordOverhead))
+}
+
+// newValue holds words from a small vocabulary, so that a codec finds about what it would in text.
+func (w workload) newValue() []byte {
+	value := make([]byte, 0, w.recordBytes+8)
+	for len(value) < w.recordBytes {
+		value = binary.LittleEndian.AppendUint64(value, rand.Uint64N(1024)*0x9e3779b97f4a7c15)
+	}
+	return value[:w.recordBytes]
+}
+
 // load is a workload that is running.
 type load struct {
 	workload
@@ -66,7 +86,8 @@ type load struct {
 	acked, consumed atomic.Int64
 	stopping        atomic.Bool
 	producing       sync.WaitGroup
-	clients         []*kgo.Client
+	// closers end the clients.
+	closers []func()
 }
 
 // run keeps the workload going on a topic while during runs, and returns it stopped with everything acknowledged.
@@ -76,18 +97,22 @@ func (w workload) run(ctx context.Context, c *cluster.Cluster, topic string, dur
 	defer func() {
 		cancel()
 		l.stopping.Store(true)
-		for _, client := range l.clients {
-			client.Close()
+		for _, closeClient := range l.closers {
+			closeClient()
 		}
 		l.producing.Wait()
 	}()
+	startReader, startProducer := l.startReader, l.startProducer
+	if w.door != kafkaDoor {
+		startReader, startProducer = l.startGRPCReader, l.startGRPCProducer
+	}
 	if w.readAlong {
-		if err := l.startReader(ctx); err != nil {
+		if err := startReader(ctx); err != nil {
 			return nil, err
 		}
 	}
 	for i := range w.producers {
-		if err := l.startProducer(ctx, i); err != nil {
+		if err := startProducer(ctx, i); err != nil {
 			return nil, err
 		}
 	}
@@ -139,7 +164,7 @@ func (l *load) startReader(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.clients = append(l.clients, client.Client)
+	l.closers = append(l.closers, client.Close)
 	go func() {
 		for {
 			fetches := client.PollFetches(ctx)
@@ -180,7 +205,7 @@ func (l *load) startProducer(ctx context.Context, index int) error {
 	if err != nil {
 		return err
 	}
-	l.clients = append(l.clients, client)
+	l.closers = append(l.closers, client.Close)
 	l.producing.Go(func() {
 		if err := l.produce(ctx, client, index); err != nil && ctx.Err() == nil {
 			l.cluster.Fail(fmt.Errorf("produce: %w", err))
@@ -190,7 +215,7 @@ func (l *load) startProducer(ctx context.Context, index int) error {
 }
 
 // produce sends the same few records again and again, each as soon as it has been acknowledged.
-func (l *load) produce(ctx context.Context, client *kgo.Client, index int) error {
+func (l *load) produce(ctx context.Context, client *kgo.Client, index int) (err error) {
 	free := l.makeRecords()
 	acknowledged := func(record *kgo.Record, err error) {
 		if err == nil {
@@ -202,25 +227,26 @@ func (l *load) produce(ctx context.Context, client *kgo.Client, index int) error
 	}
 	var pace *schedule
 	if l.rate > 0 {
-		var err error
-		if pace, err = newSchedule(l.rate); err != nil {
+		if pace, err = newSchedule(l.rate / max(1, l.burst)); err != nil {
 			return err
 		}
 		defer pace.close()
 	}
-	run := int64(max(1, (l.batchBytes-batchOverhead)/(l.recordBytes+recordOverhead)))
+	run := int64(l.batchRecords())
+	var due time.Duration
 	for i := int64(0); !l.stopping.Load() && (l.total == 0 || i*int64(l.producers)+int64(index) < l.total); i++ {
 		record := <-free
 		record.Timestamp = time.Time{}
 		if l.keyed {
-			binary.LittleEndian.PutUint64(record.Key, uint64(i*int64(l.producers)+int64(index)))
+			binary.LittleEndian.PutUint64(record.Key, uint64((i*int64(l.producers)+int64(index))%cmp.Or(l.keys, math.MaxInt64)))
 		} else {
 			record.Partition = int32((int64(index) + i/run) % int64(l.partitions))
 		}
 		if pace != nil {
-			due, err := pace.next()
-			if err != nil {
-				return err
+			if i%int64(max(1, l.burst)) == 0 {
+				if due, err = pace.next(); err != nil {
+					return err
+				}
 			}
 			binary.LittleEndian.PutUint64(record.Value, uint64(due))
 		}
@@ -233,12 +259,7 @@ func (l *load) produce(ctx context.Context, client *kgo.Client, index int) error
 func (l *load) makeRecords() chan *kgo.Record {
 	free := make(chan *kgo.Record, l.inFlight)
 	for range l.inFlight {
-		record := &kgo.Record{Value: make([]byte, 0, l.recordBytes+8)}
-		// Words from a small vocabulary, so that a codec finds about what it would in text.
-		for len(record.Value) < l.recordBytes {
-			record.Value = binary.LittleEndian.AppendUint64(record.Value, rand.Uint64N(1024)*0x9e3779b97f4a7c15)
-		}
-		record.Value = record.Value[:l.recordBytes]
+		record := &kgo.Record{Value: l.newValue()}
 		if l.keyed {
 			record.Key = make([]byte, 8)
 		}

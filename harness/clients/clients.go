@@ -1,10 +1,11 @@
-// Package clients runs real Kafka clients, each behind the same line protocol:
+// Package clients runs real clients, each behind the same line protocol:
 //
 //	produce BOOTSTRAP TOPIC [NAME=VALUE...]   sends each input line "KEY VALUE"; reports each acknowledgement
 //	consume BOOTSTRAP TOPIC GROUP             reports each record that it receives, from the earliest
 //
-// A report is the line "PARTITION OFFSET KEY VALUE"; any other line is a failure. At the end of its input a worker
-// closes its client in the ordinary way and exits.
+// A report is the line "PARTITION OFFSET KEY VALUE". "notice TEXT" is an error that the client shows its user and then
+// gets over by itself; any other line is a failure. At the end of its input a worker closes its client in the ordinary
+// way and exits. For a gRPC client, BOOTSTRAP is one gRPC address.
 package clients
 
 import (
@@ -13,7 +14,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"loglane/harness/cluster"
 	"loglane/harness/tools"
 )
 
@@ -28,14 +31,39 @@ const (
 	Java       = "java"
 	Librdkafka = "librdkafka"
 	FranzGo    = "franz-go"
+	// GRPC is grpc-go on generated stubs.
+	GRPC = "grpc"
 )
 
 // program is one job, written once for each client.
-type program struct{ javaClass, javaSource, python, franzCommand string }
+type program struct{ javaClass, javaSource, python, franzCommand, grpcCommand string }
 
-// Command returns the command line of a client's worker, to which the protocol's arguments are added.
-func Command(ctx context.Context, client string) ([]string, error) {
-	return program{"Worker", javaWorker, pythonWorker, WorkerCommand}.command(ctx, client)
+// Examples are the gRPC consumers in examples/. They can only consume, and run until they are killed.
+var Examples = []string{pythonExample, goExample, javaExample}
+
+const pythonExample, goExample, javaExample = "examples/python", "examples/go", "examples/java"
+
+// Command returns the command line of a client's worker, up to the role. Examples run from the top of the repository.
+func Command(ctx context.Context, client, role string) ([]string, error) {
+	switch client {
+	case pythonExample:
+		python, err := tools.Python()
+		return []string{python, client + "/consumer.py"}, err
+	case goExample:
+		return []string{client + "/consumer"}, nil
+	case javaExample:
+		return JavaCommand(client+"/target/classes:"+client+"/target/dependency/*", "Consumer"), nil
+	}
+	command, err := program{"Worker", javaWorker, pythonWorker, WorkerCommand, GRPCWorkerCommand}.command(ctx, client)
+	return append(command, role), err
+}
+
+// Address returns what a client knows of a cluster: for a gRPC client, only a proxy.
+func Address(ctx context.Context, c *cluster.Cluster, client string) (string, error) {
+	if client == GRPC || slices.Contains(Examples, client) {
+		return c.ProxyAddress(ctx)
+	}
+	return c.Bootstrap(), nil
 }
 
 func (p program) command(ctx context.Context, client string) ([]string, error) {
@@ -43,11 +71,14 @@ func (p program) command(ctx context.Context, client string) ([]string, error) {
 	case Java:
 		return p.javaCommand(ctx)
 	case Librdkafka:
-		path, err := tools.LibrdkafkaPath(ctx)
-		return []string{"env", "PYTHONPATH=" + path, "python3", "-c", p.python}, err
+		python, err := tools.Python()
+		return []string{python, "-c", p.python}, err
 	case FranzGo:
 		self, err := os.Executable()
 		return []string{self, p.franzCommand}, err
+	case GRPC:
+		self, err := os.Executable()
+		return []string{self, p.grpcCommand}, err
 	}
 	return nil, fmt.Errorf("unknown client %q", client)
 }

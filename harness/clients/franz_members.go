@@ -70,6 +70,8 @@ func (m *franzMember) start(ctx context.Context, bootstrap, subscription string,
 		kgo.ConsumeTopics(strings.Split(subscription, ",")...),
 		// The other clients' default. A new partition waits for the fetch in flight, which is 5 s otherwise.
 		kgo.FetchMaxWait(500 * time.Millisecond),
+		// Its own pauses double up to 5 s, which after a slow election could sit out a short session.
+		kgo.RetryBackoffFn(func(int) time.Duration { return 250 * time.Millisecond }), kgo.RequestRetries(200),
 		// As in the other clients, no callback runs while records are being handled.
 		kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsAssigned(m.callback("assigned")), kgo.OnPartitionsRevoked(m.callback("revoked")),

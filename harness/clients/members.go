@@ -20,7 +20,8 @@ var pythonHost string
 //	ID start SUBSCRIPTION NAME=VALUE...   a subscription is topics separated by commas, or a regex starting with ^
 //	ID subscribe SUBSCRIPTION
 //	ID unsubscribe
-//	ID stall                              polls no more until the next line for this member; not for franz-go
+//	ID stall                              polls no more until the next line for this member; not for franz-go.
+//	                                      A gRPC member hangs in its handler at the next record, until resume.
 //	ID resume
 //	ID close
 //
@@ -29,10 +30,12 @@ var pythonHost string
 //
 //	ID assigned|revoked|lost TOPIC/PARTITION...
 //	ID record|committed TOPIC/PARTITION OFFSET
+//	ID stream NODE                        gRPC: a stream has started on this node
+//	ID stalled                            gRPC: the handler hangs
 //	ID error TEXT
 //	ID closed
 func HostCommand(ctx context.Context, client string) ([]string, error) {
-	return program{"Members", javaHost, pythonHost, FranzHostCommand}.command(ctx, client)
+	return program{"Members", javaHost, pythonHost, FranzHostCommand, GRPCHostCommand}.command(ctx, client)
 }
 
 // Member describes a member of a group. A zero field leaves the client's default.
@@ -74,6 +77,10 @@ func (m Member) Settings(group string) string {
 	assignor, reset, metadataAge := m.Assignor, m.Reset, "metadata.max.age.ms"
 	if m.Client == Librdkafka {
 		reset, metadataAge = strings.Replace(reset, "none", "error", 1), "topic.metadata.refresh.interval.ms"
+		// As in Java. Its default of 10 s could sit out a short session.
+		set("reconnect.backoff.max.ms", "1000")
+		// It may put its question for a new coordinator to the node that has just died, and then wait this long.
+		set("socket.timeout.ms", "5000")
 	}
 	set("group.id", group)
 	set("group.protocol", m.Protocol)

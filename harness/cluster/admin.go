@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -28,20 +30,46 @@ func Eager(interval time.Duration) []kgo.Opt {
 // Partition is what Metadata says of one partition.
 type Partition = kmsg.MetadataResponseTopicPartition
 
-// CreateTopic makes a topic with a new name and waits until it has settled.
-func (c *Cluster) CreateTopic(ctx context.Context, prefix string, partitions int) (string, error) {
+// CreateTopic makes a topic with a new name and some configs as name=value, and waits until it has settled.
+func (c *Cluster) CreateTopic(ctx context.Context, prefix string, partitions int, configs ...string) (string, error) {
 	topic := c.Name(prefix)
+	if err := c.RequestTopic(ctx, topic, partitions, configs...); err != nil {
+		return "", err
+	}
+	return topic, c.AwaitTopic(ctx, topic)
+}
+
+// RequestTopic has the cluster make a topic.
+func (c *Cluster) RequestTopic(ctx context.Context, topic string, partitions int, configs ...string) error {
+	values := map[string]*string{}
+	for _, config := range configs {
+		name, value, _ := strings.Cut(config, "=")
+		values[name] = &value
+	}
 	admin := kadm.NewClient(c.admin)
 	admin.SetTimeoutMillis(int32(wait.Patience.Milliseconds()))
-	if _, err := admin.CreateTopic(ctx, int32(partitions), int16(c.Replicas()), nil, topic); err != nil {
-		return "", fmt.Errorf("create topic %s: %w", topic, err)
-	}
+	var refusal error
+	err := wait.Until(ctx, "the creation of "+topic, func(ctx context.Context) error {
+		_, err := admin.CreateTopic(ctx, int32(partitions), int16(c.Replicas()), values, topic)
+		// The name is new, so if it exists then an attempt whose outcome was unknown has made it.
+		if code, answered := errors.AsType[*kerr.Error](err); !answered || code.Retriable {
+			return err
+		} else if code != kerr.TopicAlreadyExists {
+			refusal = fmt.Errorf("create topic %s: %w", topic, err)
+		}
+		return nil
+	})
+	return errors.Join(err, refusal)
+}
+
+// AwaitTopic waits until a new topic has settled and each partition's leader answers for it.
+func (c *Cluster) AwaitTopic(ctx context.Context, topic string) error {
 	if err := c.Settle(ctx, topic); err != nil {
-		return "", err
+		return err
 	}
 	// Kafka names a partition's leader before that leader has made the partition's files.
 	_, err := c.EndOffsets(ctx, topic)
-	return topic, err
+	return err
 }
 
 // DeleteTopic deletes a topic.
@@ -53,8 +81,26 @@ func (c *Cluster) DeleteTopic(ctx context.Context, topic string) error {
 }
 
 // Partitions returns a topic's partitions in order, fresh from some node.
-func (c *Cluster) Partitions(ctx context.Context, topic string) ([]Partition, error) {
-	return describe(ctx, c.admin, topic)
+func (c *Cluster) Partitions(ctx context.Context, topic string) (partitions []Partition, err error) {
+	err = wait.Until(ctx, "the partitions of "+topic, func(ctx context.Context) (err error) {
+		partitions, err = describe(ctx, c.admin, topic)
+		return err
+	})
+	return partitions, err
+}
+
+// Moves returns how many partitions of the topics are being reassigned.
+func (c *Cluster) Moves(ctx context.Context, topics ...string) (count int, err error) {
+	response, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c.admin)
+	if err != nil {
+		return 0, err
+	}
+	for _, topic := range response.Topics {
+		if slices.Contains(topics, topic.Topic) {
+			count += len(topic.Partitions)
+		}
+	}
+	return count, kerr.ErrorForCode(response.ErrorCode)
 }
 
 func describe(ctx context.Context, from kmsg.Requestor, topic string) ([]Partition, error) {
@@ -90,12 +136,12 @@ func (c *Cluster) Settle(ctx context.Context, topics ...string) error {
 }
 
 func (c *Cluster) settled(ctx context.Context, node *Node, topic string) error {
-	partitions, err := describe(ctx, c.admin.SeedBrokers()[node.ID-1], topic)
+	partitions, err := describe(ctx, node.client.SeedBrokers()[0], topic)
 	if err != nil {
 		return err
 	}
 	for _, p := range partitions {
-		if len(p.ISR) < c.Replicas() {
+		if len(p.ISR) < len(p.Replicas) {
 			return fmt.Errorf("%s/%d has only %v in sync", topic, p.Partition, p.ISR)
 		}
 	}
@@ -143,13 +189,22 @@ func (o Offsets) Sum() (sum int64) {
 
 // EndOffsets returns the high watermark of each partition.
 func (c *Cluster) EndOffsets(ctx context.Context, topic string) (Offsets, error) {
-	ends := Offsets{}
-	return ends, wait.Until(ctx, "the end offsets of "+topic, func(ctx context.Context) error {
-		listed, err := kadm.NewClient(c.admin).ListEndOffsets(ctx, topic)
+	return listOffsets(ctx, topic, kadm.NewClient(c.admin).ListEndOffsets)
+}
+
+// StartOffsets returns the start of each partition's log.
+func (c *Cluster) StartOffsets(ctx context.Context, topic string) (Offsets, error) {
+	return listOffsets(ctx, topic, kadm.NewClient(c.admin).ListStartOffsets)
+}
+
+func listOffsets(ctx context.Context, topic string, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (Offsets, error) {
+	offsets := Offsets{}
+	return offsets, wait.Until(ctx, "the offsets of "+topic, func(ctx context.Context) error {
+		listed, err := list(ctx, topic)
 		if err := errors.Join(err, listed.Error()); err != nil {
 			return err
 		}
-		listed.Each(func(o kadm.ListedOffset) { ends[o.Partition] = o.Offset })
+		listed.Each(func(o kadm.ListedOffset) { offsets[o.Partition] = o.Offset })
 		return nil
 	})
 }
@@ -178,10 +233,13 @@ func (c *Cluster) Coordinator(ctx context.Context, group string) (node *Node, er
 		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
 		}
-		if err == nil {
-			node = c.Node(response.NodeID)
+		if err != nil {
+			return err
 		}
-		return err
+		if node = c.Node(response.NodeID); node == nil {
+			return fmt.Errorf("it is said to be node %d", response.NodeID)
+		}
+		return nil
 	}
 	// The first request makes the offsets topic.
 	if err := wait.Until(ctx, "a coordinator", find); err != nil {
@@ -194,12 +252,16 @@ func (c *Cluster) Coordinator(ctx context.Context, group string) (node *Node, er
 	return node, err
 }
 
-// Read reads partitions of a topic from offset 0 up to their ends, and returns how many records it gave to visit.
+// Read reads partitions of a topic from their starts up to their ends, and returns how many records it gave to visit.
 func (c *Cluster) Read(ctx context.Context, topic string, ends Offsets, visit func(*kgo.Record)) (int64, error) {
+	starts, err := c.StartOffsets(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
 	unread := map[int32]kgo.Offset{}
 	for partition, end := range ends {
-		if end > 0 {
-			unread[partition] = kgo.NewOffset().At(0)
+		if end > starts[partition] {
+			unread[partition] = kgo.NewOffset().At(starts[partition])
 		}
 	}
 	if len(unread) == 0 {
@@ -212,23 +274,23 @@ func (c *Cluster) Read(ctx context.Context, topic string, ends Offsets, visit fu
 	}
 	defer client.Close()
 	var count int64
-	for left := len(unread); left > 0; {
+	for left := maps.Clone(unread); len(left) > 0; {
 		poll, cancel := context.WithTimeout(ctx, wait.Patience)
 		fetches := client.PollFetches(poll)
 		cancel()
 		if err := fetches.Err(); err != nil {
-			return count, fmt.Errorf("read %s, with %d partitions unfinished: %w", topic, left, err)
+			return count, fmt.Errorf("read %s, with %d partitions unfinished: %w", topic, len(left), err)
 		}
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			end := ends[p.Partition]
 			for _, record := range p.Records {
-				if record.Offset >= end {
-					break
+				if record.Offset < end {
+					visit(record)
+					count++
 				}
-				visit(record)
-				count++
-				if record.Offset == end-1 {
-					left--
+				// Compaction may have removed the record before the end.
+				if record.Offset >= end-1 {
+					delete(left, p.Partition)
 				}
 			}
 		})

@@ -32,6 +32,8 @@ type Options struct {
 	Dir string
 	// Settings are broker settings as name=value.
 	Settings []string
+	// Racks gives each node a rack of its own.
+	Racks bool
 	// Unstarted leaves starting the nodes to the caller.
 	Unstarted bool
 }
@@ -49,18 +51,21 @@ func (o Options) With(settings ...string) Options {
 	return o
 }
 
-// Cluster is a set of nodes with ids from 1.
+// Cluster is a set of nodes with ids from 1. Nothing that reads Nodes may run beside Join or Decommission.
 type Cluster struct {
 	System System
 	Nodes  []*Node
 	// Dir holds the nodes' data and logs, and anything else that should go when the cluster does.
 	Dir string
 
-	admin *kgo.Client
-	fail  context.CancelCauseFunc
+	options Options
+	admin   *kgo.Client
+	fail    context.CancelCauseFunc
 	// bound ends every client with the run, so that none goes on retrying after a failure.
-	bound kgo.Opt
-	names atomic.Int64
+	bound  kgo.Opt
+	names  atomic.Int64
+	lastID int32
+	proxy  proxy
 }
 
 // Run starts a cluster, calls use, and removes the cluster. A node that ends unasked cancels use's context and
@@ -74,7 +79,7 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Cluste
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	c := &Cluster{System: options.System, Dir: dir, fail: fail, bound: kgo.WithContext(running)}
+	c := &Cluster{System: options.System, Dir: dir, options: options, fail: fail, bound: kgo.WithContext(running)}
 	err = c.run(running, options, use)
 	if ctx.Err() != nil {
 		return err
@@ -89,18 +94,16 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Cluste
 }
 
 func (c *Cluster) run(ctx context.Context, options Options, use func(context.Context, *Cluster) error) (err error) {
-	for id := 1; id <= options.Nodes; id++ {
-		node, err := newNode(c, int32(id))
-		if err != nil {
+	for range options.Nodes {
+		if _, err := c.addNode(); err != nil {
 			return err
 		}
-		c.Nodes = append(c.Nodes, node)
 	}
 	switch options.System {
 	case Loglane:
-		err = configureLoglane(c, options)
+		err = c.configureFounders()
 	case Kafka:
-		err = configureKafka(ctx, c, options)
+		err = configureKafka(ctx, c)
 	default:
 		err = fmt.Errorf("unknown system %q: use loglane or kafka", options.System)
 	}
@@ -111,7 +114,8 @@ func (c *Cluster) run(ctx context.Context, options Options, use func(context.Con
 		return err
 	}
 	defer c.admin.Close()
-	defer Kill(c.Nodes...)
+	defer func() { Kill(c.Nodes...) }()
+	defer c.proxy.stop()
 	if !options.Unstarted {
 		if err := Start(ctx, c.Nodes...); err != nil {
 			return err
@@ -120,10 +124,17 @@ func (c *Cluster) run(ctx context.Context, options Options, use func(context.Con
 	return use(ctx, c)
 }
 
-// Node returns the node with a broker id.
-func (c *Cluster) Node(id int32) *Node { return c.Nodes[id-1] }
+// Node returns the node with a broker id, or nil.
+func (c *Cluster) Node(id int32) *Node {
+	for _, node := range c.Nodes {
+		if node.ID == id {
+			return node
+		}
+	}
+	return nil
+}
 
-// Replicas is the replication factor of every topic.
+// Replicas is the replication factor of a new topic.
 func (c *Cluster) Replicas() int { return min(3, len(c.Nodes)) }
 
 // Bootstrap returns the Kafka addresses of all nodes, separated by commas.

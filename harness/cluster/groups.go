@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"loglane/harness/wait"
 )
 
 // The values of a client's group.protocol. ConsumerProtocol is that of KIP-848.
@@ -40,14 +42,16 @@ func (c *Cluster) SetSessionTimeout(ctx context.Context, group string, timeout t
 			{Name: "consumer.session.timeout.ms", Value: new(fmt.Sprint(timeout.Milliseconds()))},
 		},
 	}}
-	response, err := request.RequestWith(ctx, c.admin)
-	if err != nil {
-		return err
-	}
-	if len(response.Resources) != 1 {
-		return fmt.Errorf("altered one group and was told of %d", len(response.Resources))
-	}
-	return kerr.ErrorForCode(response.Resources[0].ErrorCode)
+	return wait.Until(ctx, "the session timeout to be set", func(ctx context.Context) error {
+		response, err := request.RequestWith(ctx, c.admin)
+		if err != nil {
+			return err
+		}
+		if len(response.Resources) != 1 {
+			return fmt.Errorf("altered one group and was told of %d", len(response.Resources))
+		}
+		return kerr.ErrorForCode(response.Resources[0].ErrorCode)
+	})
 }
 
 // ShardOf gives the partition of the offsets topic for a group with an ASCII name, by Java's String.hashCode.

@@ -25,7 +25,7 @@ var jvmFlags = []string{
 	"-Dlog4j2.level=WARN",
 }
 
-func configureKafka(ctx context.Context, c *Cluster, options Options) error {
+func configureKafka(ctx context.Context, c *Cluster) error {
 	classPath, err := tools.KafkaClassPath(ctx)
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func configureKafka(ctx context.Context, c *Cluster, options Options) error {
 	clusterID := rand.Text()[:21] + "A"
 	for _, node := range c.Nodes {
 		file := node.DataDir + ".properties"
-		properties := strings.Join(append(kafkaSettings(c, node), options.Settings...), "\n")
+		properties := strings.Join(append(kafkaSettings(c, node), node.settings()...), "\n")
 		if err := os.WriteFile(file, []byte(properties), 0o644); err != nil {
 			return err
 		}
@@ -66,6 +66,7 @@ func kafkaSettings(c *Cluster, node *Node) []string {
 		fmt.Sprint("offsets.topic.replication.factor=", replicas),
 		fmt.Sprint("transaction.state.log.replication.factor=", replicas),
 		fmt.Sprint("transaction.state.log.min.isr=", majority),
+		"replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
 		// The benchmark deletes topics to bound its use of the disk, so their files must go promptly.
 		"log.segment.delete.delay.ms=1000",
 		"log.initial.task.delay.ms=1000",

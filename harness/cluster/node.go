@@ -11,34 +11,54 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"loglane/harness/wait"
 )
 
 // Node is one broker. It keeps its ports and data across restarts.
 type Node struct {
 	ID int32
-	// Address is that of the Kafka listener.
-	Address string
-	DataDir string
+	// Address is that of the Kafka listener, and GRPC that of the other one.
+	Address, GRPC string
+	DataDir       string
 	// Wrapper is put before the command at the next launch. It must leave the node as the harness's own child.
 	Wrapper []string
 
-	cluster          *Cluster
-	peer, grpc, http string
-	command          []string
-	ready            func(context.Context) error
-	process          *Process
+	cluster    *Cluster
+	peer, http string
+	// client has this node as its only seed.
+	client  *kgo.Client
+	command []string
+	ready   func(context.Context) error
+	process *Process
 }
 
-func newNode(c *Cluster, id int32) (node *Node, err error) {
-	node = &Node{ID: id, cluster: c}
+func (c *Cluster) addNode() (node *Node, err error) {
+	c.lastID++
+	node = &Node{ID: c.lastID, cluster: c}
 	node.DataDir = filepath.Join(c.Dir, node.String())
-	for _, address := range []*string{&node.Address, &node.peer, &node.grpc, &node.http} {
+	for _, address := range []*string{&node.Address, &node.peer, &node.GRPC, &node.http} {
 		if *address, err = freeAddress(); err != nil {
 			return nil, err
 		}
 	}
+	// The client ends with the run's context.
+	if node.client, err = kgo.NewClient(append(Eager(adminRetry), kgo.SeedBrokers(node.Address), c.bound)...); err != nil {
+		return nil, err
+	}
+	c.Nodes = append(c.Nodes, node)
 	return node, nil
+}
+
+// Rack names the node's rack in a cluster that has them.
+func (n *Node) Rack() string { return fmt.Sprint("rack-", n.ID) }
+
+func (n *Node) settings() []string {
+	if n.cluster.options.Racks {
+		return n.cluster.options.With("broker.rack=" + n.Rack()).Settings
+	}
+	return n.cluster.options.Settings
 }
 
 func (n *Node) String() string { return fmt.Sprintf("node-%d", n.ID) }

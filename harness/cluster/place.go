@@ -7,6 +7,8 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
+	"syscall"
 
 	"loglane/harness/tools"
 )
@@ -43,14 +45,34 @@ func removeAbandoned(parent string) {
 // while the node is down.
 const firstPort, portCount = 12000, 20000
 
-var nextPort = rand.IntN(portCount)
+var ports = struct {
+	sync.Mutex
+	next int
+	// claims keeps the sockets from being collected, and so closed.
+	claims []net.Listener
+}{next: rand.IntN(portCount)}
 
+// freeAddress returns a port that nothing listens on, and that no other harness takes while this one runs.
 func freeAddress() (string, error) {
+	ports.Lock()
+	defer ports.Unlock()
 	for range 1000 {
-		nextPort = (nextPort + 1) % portCount
-		address := fmt.Sprintf("127.0.0.1:%d", firstPort+nextPort)
-		if listener, err := net.Listen("tcp", address); err == nil {
-			return address, listener.Close()
+		ports.next = (ports.next + 1) % portCount
+		address := fmt.Sprintf("127.0.0.1:%d", firstPort+ports.next)
+		claim, err := net.Listen("unix", "@loglane-harness-"+address)
+		if err != nil {
+			continue
+		}
+		ports.claims = append(ports.claims, claim)
+		// A child forked at this moment would hold the port until it had started.
+		syscall.ForkLock.RLock()
+		listener, err := net.Listen("tcp", address)
+		if err == nil {
+			err = listener.Close()
+		}
+		syscall.ForkLock.RUnlock()
+		if err == nil {
+			return address, nil
 		}
 	}
 	return "", errors.New("found no free loopback port")

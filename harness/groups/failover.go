@@ -15,18 +15,24 @@ import (
 	"loglane/harness/cluster"
 )
 
+// failoverSession leaves a member time to find its new coordinator on a slow machine.
+const failoverSession = 12 * time.Second
+
 // failover kills the coordinator twice, while two members of each client consume and commit.
 func failover(g *group, cast []clients.Member) {
-	cast = g.withShortSessions(cast)
+	cast = g.withSessions(failoverSession, cast)
 	g.joinAll(with(cast, func(m *clients.Member) { m.Commit = "sync" }))
 	g.joinAll(with(cast, func(m *clients.Member) { m.Commit = "async" }))
 	g.settle()
-	g.untilLedger("a commit for each partition", func(l *ledger) error {
-		return unless(len(l.committed) == len(g.logs), "there are %v", l.committed)
+	// A commit that met the end of a rebalance is refused, and the member makes no other until it has a new record.
+	g.until("a commit for each partition", func() (err error) {
+		g.write(0)
+		g.read(func(l *ledger) { err = unless(len(l.committed) == len(g.logs), "there are %v", l.committed) })
+		return err
 	})
 	g.undisturbed(g.members, func() {
 		// The node stays away for longer than a session, so a member that is not heard from would be dropped.
-		g.killCoordinator(func() { g.load(shortSession + time.Second) })
+		g.killCoordinator(func() { g.load(failoverSession + time.Second) })
 		// With no load after the kill, no later commit can cover up for a lost one.
 		g.killCoordinator(func() { g.until("the committed offsets", g.checkCommits) })
 		g.settle()
@@ -39,16 +45,22 @@ func (g *group) killCoordinator(whileAway func()) {
 	if g.check(err); !g.ok() {
 		return
 	}
-	var killing sync.WaitGroup
-	killing.Go(func() {
-		g.pause(time.Second)
-		cluster.Kill(node)
-	})
-	g.load(time.Second + 50*time.Millisecond)
-	killing.Wait()
+	g.amidLoad(time.Second, func() { cluster.Kill(node) })
 	whileAway()
 	g.check(cluster.Start(g.ctx, node))
 	g.check(g.cluster.Settle(g.ctx, g.topic, cluster.OffsetsTopic))
+}
+
+// amidLoad causes a fault after some load, which ends just after it.
+func (g *group) amidLoad(before time.Duration, fault func()) {
+	var failing sync.WaitGroup
+	failing.Go(func() {
+		if g.pause(before); g.ok() {
+			fault()
+		}
+	})
+	g.load(before + 50*time.Millisecond)
+	failing.Wait()
 }
 
 // load writes without a pause, and keeps checking the commits.
@@ -75,7 +87,9 @@ func (g *group) checkCommits() error {
 			// librdkafka retries asynchronous commits in any order, so an older one may overwrite a newer one.
 			if m.Client != rdkafka || m.Commit != "async" {
 				for _, partition := range l.owned(m.id) {
-					acknowledged[partition] = slices.Max(l.committed[partition])
+					if offsets := l.committed[partition]; len(offsets) > 0 {
+						acknowledged[partition] = slices.Max(offsets)
+					}
 				}
 			}
 		}

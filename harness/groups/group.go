@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,8 +21,9 @@ import (
 
 const (
 	partitionsPerTopic = 6
-	// stepLimit is below the default session timeout, so that a step cannot pass by waiting one out.
-	stepLimit = 40 * time.Second
+	// A step that takes slowStep may have passed by waiting out the default session timeout. That is right if a stalled
+	// coordinator has refused a leave, which no client sends again. More than a few of them in a run are a fault.
+	slowStep, mostSlowSteps = 40 * time.Second, 2
 )
 
 // group is one case's group, topics and members. The first step that fails ends ctx, and the steps after it do nothing.
@@ -88,17 +90,22 @@ func (g *group) read(use func(*ledger)) {
 
 // until waits for a condition, and gives up at a member's error.
 func (g *group) until(what string, condition func() error) {
-	for deadline := time.Now().Add(stepLimit); g.ok(); g.check(wait.Sleep(g.ctx, 20*time.Millisecond)) {
+	for start := time.Now(); g.ok(); g.check(wait.Sleep(g.ctx, 20*time.Millisecond)) {
 		g.read(func(l *ledger) {
 			for _, m := range g.members {
 				g.expect(m.mayFail || l.errors[m.id] == "", "%s: %s", m.id, l.errors[m.id])
 			}
 		})
 		reason := condition()
+		took := time.Since(start).Round(time.Second)
 		if reason == nil {
+			if took >= slowStep {
+				g.read(func(l *ledger) { log.Printf("waited %v for %s after:\n\t%s", took, what, strings.Join(l.story, "\n\t")) })
+				g.expect(g.slowSteps.Add(1) <= mostSlowSteps, "waited %v for %s, and other steps were as slow", took, what)
+			}
 			return
 		}
-		g.expect(time.Now().Before(deadline), "waited %v for %s: %w", stepLimit, what, reason)
+		g.expect(took < wait.Patience, "waited %v for %s: %w", took, what, reason)
 	}
 }
 
@@ -285,12 +292,12 @@ func (g *group) undisturbed(members []*member, steps func()) {
 // shortSession is the least session timeout that a broker allows a classic member by default.
 const shortSession = 6 * time.Second
 
-// withShortSessions gives the group, and members of either protocol, the short session timeout.
-func (g *group) withShortSessions(configs []clients.Member) []clients.Member {
+// withSessions gives the group, and members of either protocol, a session timeout.
+func (g *group) withSessions(timeout time.Duration, configs []clients.Member) []clients.Member {
 	if configs[0].Protocol == cluster.ConsumerProtocol {
-		g.check(g.cluster.SetSessionTimeout(g.ctx, g.name, shortSession))
+		g.check(g.cluster.SetSessionTimeout(g.ctx, g.name, timeout))
 	}
-	return with(configs, func(m *clients.Member) { m.Session = shortSession })
+	return with(configs, func(m *clients.Member) { m.Session = timeout })
 }
 
 func with(configs []clients.Member, change func(*clients.Member)) []clients.Member {

@@ -62,7 +62,11 @@ func (h *hosts) get(ctx context.Context, client string, private bool) (*host, er
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(command[0], append(command[1:], h.cluster.Bootstrap())...)
+	address, err := clients.Address(ctx, h.cluster, client)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(command[0], append(command[1:], address)...)
 	cmd.Stdout = h.events
 	started := &host{}
 	if started.orders, err = cmd.StdinPipe(); err != nil {

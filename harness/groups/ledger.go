@@ -21,6 +21,8 @@ type ledger struct {
 	closed map[string]bool
 	// stalled members own nothing. Until they learn so, their callbacks are old news that waited for a poll.
 	stalled map[string]bool
+	// streams lists the nodes that have served each gRPC member.
+	streams map[string][]string
 	// story is the events that moved partitions, to show after a failure.
 	story []string
 }
@@ -29,7 +31,7 @@ func newLedger() *ledger {
 	return &ledger{
 		owners: map[string]string{}, received: map[string]map[int64]int{}, committed: map[string][]int64{},
 		revocations: map[string]int{}, errors: map[string]string{}, closed: map[string]bool{},
-		stalled: map[string]bool{},
+		stalled: map[string]bool{}, streams: map[string][]string{},
 	}
 }
 
@@ -46,7 +48,7 @@ func (l *ledger) apply(line string) error {
 	if event == "record" || event == "committed" {
 		return l.applyOffset(member, event, rest)
 	}
-	if len(rest) > 0 || event == "closed" {
+	if len(rest) > 0 || event == "closed" || event == "stalled" {
 		l.story = append(l.story, line)
 	}
 	switch event {
@@ -64,6 +66,10 @@ func (l *ledger) apply(line string) error {
 	case "closed":
 		l.closed[member] = true
 		l.release(member, l.owned(member))
+	case "stream":
+		l.streams[member] = append(l.streams[member], rest...)
+	case "stalled":
+		l.stall(member)
 	case "error":
 		if l.errors[member] == "" {
 			l.errors[member] = strings.Join(rest, " ")
@@ -95,6 +101,11 @@ func (l *ledger) applyOffset(member, event string, words []string) error {
 	}
 	l.received[partition][offset]++
 	return nil
+}
+
+func (l *ledger) stall(member string) {
+	l.stalled[member] = true
+	l.release(member, l.owned(member))
 }
 
 func (l *ledger) release(member string, partitions []string) {

@@ -24,7 +24,7 @@ func joinAndLeave(g *group, cast []clients.Member) {
 
 // crash kills one member of each client, and leaves one of each alive.
 func crash(g *group, cast []clients.Member) {
-	cast = g.withShortSessions(cast)
+	cast = g.withSessions(shortSession, cast)
 	g.joinAll(cast)
 	var victims []*member
 	for _, config := range cast {
@@ -47,7 +47,7 @@ func crash(g *group, cast []clients.Member) {
 // pollTimeout stalls two members until the third owns everything, and then lets them come back.
 func pollTimeout(g *group, cast []clients.Member) {
 	// librdkafka wants this to be at least the session timeout.
-	members := g.joinAll(with(g.withShortSessions(cast), func(m *clients.Member) { m.MaxPoll = shortSession }))
+	members := g.joinAll(with(g.withSessions(shortSession, cast), func(m *clients.Member) { m.MaxPoll = shortSession }))
 	g.settle()
 	for _, m := range members[:2] {
 		g.order(m, "stall")
@@ -57,8 +57,7 @@ func pollTimeout(g *group, cast []clients.Member) {
 	g.pause(shortSession / 2)
 	g.read(func(l *ledger) {
 		for _, m := range members[:2] {
-			l.stalled[m.id] = true
-			l.release(m.id, l.owned(m.id))
+			l.stall(m.id)
 		}
 	})
 	g.settle()

@@ -16,9 +16,8 @@ import (
 // commits checks that a member's successor starts exactly where it stopped.
 func commits(mode string) story {
 	return func(g *group, cast []clients.Member) {
-		config := cast[0]
-		config.Commit = mode
-		for range 2 {
+		for _, config := range cast[:2] {
+			config.Commit = mode
 			m := g.join(config)
 			g.settle()
 			g.awaitCommits()

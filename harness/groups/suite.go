@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,8 +24,9 @@ const (
 	java     = clients.Java
 	rdkafka  = clients.Librdkafka
 	franz    = clients.FranzGo
+	grpc     = clients.GRPC
 	// casesAtOnce bounds the load, as most cases spend their time waiting for heartbeats and timeouts.
-	casesAtOnce = 6
+	casesAtOnce = 4
 )
 
 // A story is played by a cast of three members.
@@ -45,7 +47,7 @@ func table() (cases []testCase) {
 			cast = append(cast, clients.Member{Client: names[i%len(names)], Protocol: protocol, Assignor: assignor})
 		}
 		name := strings.Join(strings.Fields(fmt.Sprintln(family, variant, protocol, assignor, strings.Join(names, "+"))), " ")
-		cases = append(cases, testCase{family, name, story, cast, family == "failover"})
+		cases = append(cases, testCase{family, name, story, cast, family == "failover" || family == "proxy"})
 	}
 	all := []string{java, rdkafka, franz}
 	usual := []struct{ protocol, assignor string }{{classic, "range"}, {consumer, "uniform"}}
@@ -86,6 +88,14 @@ func table() (cases []testCase) {
 			add("mixed", "", joinAndLeave, a.protocol, a.assignor, a.clients...)
 		}
 	}
+	for _, assignor := range []string{"uniform", "range", "roundrobin"} {
+		add("alone", "", joinAndLeave, consumer, assignor, grpc)
+		add("doors", "", joinAndLeave, consumer, assignor, java, grpc)
+	}
+	add("doors", "", joinAndLeave, consumer, "uniform", grpc, rdkafka, franz)
+	add("doors", "commits", commits("auto"), consumer, "uniform", java, grpc)
+	add("doors", "commits", commits("auto"), consumer, "uniform", grpc, java)
+	add("proxy", "", behindProxy, consumer, "uniform", grpc)
 	add("roll", "", roll, classic, "range", all...)
 	add("roll", "", roll, classic, "cooperative-sticky", java)
 	return cases
@@ -103,21 +113,24 @@ func Names() (names []string) {
 
 // suite is what the cases of one run share.
 type suite struct {
-	cluster  *cluster.Cluster
-	hosts    *hosts
-	producer *kgo.Client
+	cluster   *cluster.Cluster
+	hosts     *hosts
+	producer  *kgo.Client
+	slowSteps atomic.Int64
 }
 
 // Run runs those cases of the families whose names contain a text. A case that fails does not stop the others.
 func Run(ctx context.Context, options cluster.Options, families []string, text string) error {
 	cases := slices.DeleteFunc(table(), func(c testCase) bool {
-		lacking := options.System == cluster.Kafka && strings.Contains(c.name, "consumer roundrobin")
+		lacking := options.System == cluster.Kafka && (strings.Contains(c.name, "consumer roundrobin") || strings.Contains(c.name, grpc))
 		return lacking || !slices.Contains(families, c.family) || !strings.Contains(c.name, text)
 	})
 	if len(cases) == 0 {
 		return fmt.Errorf("no case has %q in its name", text)
 	}
 	options = options.With(fmt.Sprint("group.consumer.min.session.timeout.ms=", shortSession.Milliseconds()))
+	// Some cases look for commits that have since been overwritten.
+	options = options.With("log.cleaner.min.compaction.lag.ms=3600000")
 	if options.System == cluster.Kafka {
 		options = options.With("group.consumer.heartbeat.interval.ms=200", "group.consumer.min.heartbeat.interval.ms=200")
 	}

@@ -1,16 +1,11 @@
 package groups
 
 import (
-	"context"
 	"fmt"
-	"os/exec"
-	"regexp"
-	"slices"
 	"strings"
 
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
-	"loglane/harness/tools"
 )
 
 const (
@@ -72,21 +67,11 @@ func (g *group) readOffsetsTopic(formatter, pattern string) {
 		pattern, fmt.Sprintf("Processed a total of %d messages", end))
 }
 
-// tool runs a class of kafka-tools, whose output must match the patterns. GROUP and TOPIC stand for the case's own.
-// The exit status is not judged, as the tools differ in whether a refusal sets it.
+// tool runs one of Kafka's tools, whose output must match the patterns. GROUP and TOPIC stand for the case's own.
 func (g *group) tool(class, arguments string, patterns ...string) {
-	jars, err := tools.KafkaClassPath(g.ctx)
-	if g.check(err); !g.ok() {
-		return
-	}
-	names := strings.NewReplacer("GROUP", g.name, "TOPIC", g.topic)
-	command := slices.Concat(clients.JavaCommand(jars, "org.apache.kafka.tools."+class),
-		[]string{"--bootstrap-server", g.cluster.Bootstrap()}, strings.Fields(names.Replace(arguments)))
-	ctx, cancel := context.WithTimeout(g.ctx, stepLimit)
-	defer cancel()
-	output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput()
-	for _, pattern := range patterns {
-		matches := regexp.MustCompile(names.Replace(pattern)).Match(output)
-		g.expect(matches, "%s %s (%v) printed nothing like %q:\n%.3000s", class, arguments, err, pattern, output)
+	if g.ok() {
+		tools := clients.Tools{Bootstrap: g.cluster.Bootstrap(), Names: strings.NewReplacer("GROUP", g.name, "TOPIC", g.topic)}
+		_, err := tools.Run(g.ctx, class, arguments, patterns...)
+		g.check(err)
 	}
 }

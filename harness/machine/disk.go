@@ -54,10 +54,25 @@ func DiskRate(dir string, size int64) (float64, error) {
 }
 
 // Evict writes back every file under dir, and drops it from the page cache.
-func Evict(dir string) error {
+func Evict(dir string) error { return eachFile(dir, evictFile) }
+
+// Usage returns how many files there are under dir, and the bytes that they take on the disk.
+func Usage(dir string) (files int, bytes int64, err error) {
+	err = eachFile(dir, func(path string) error {
+		var stat unix.Stat_t
+		err := unix.Stat(path, &stat)
+		if err == nil {
+			files, bytes = files+1, bytes+512*stat.Blocks
+		}
+		return err
+	})
+	return files, bytes, err
+}
+
+func eachFile(dir string, visit func(path string) error) error {
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			err = evictFile(path)
+			err = visit(path)
 		}
 		// A running broker removes files.
 		if errors.Is(err, fs.ErrNotExist) {

@@ -3,6 +3,7 @@ package machine
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,13 +58,9 @@ func CompilerTime(pid int) (time.Duration, error) {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
 	var total time.Duration
 	for _, file := range threads {
-		// A thread that has just ended reads as empty.
-		stat, _ := os.ReadFile(file)
-		name, rest, _ := strings.Cut(string(stat), ") ")
-		if fields := strings.Fields(rest); strings.Contains(name, " CompilerThre") && len(fields) > 12 {
-			user, _ := strconv.Atoi(fields[11])
-			system, _ := strconv.Atoi(fields[12])
-			total += time.Duration(user+system) * tick
+		// A thread may have just ended.
+		if name, spent, _ := readStat(file); strings.Contains(name, " CompilerThre") {
+			total += spent
 		}
 	}
 	if total == 0 {
@@ -71,6 +68,27 @@ func CompilerTime(pid int) (time.Duration, error) {
 	}
 	return total, nil
 }
+
+// ProcessTime returns the processor time of all threads of a process.
+func ProcessTime(pid int) (time.Duration, error) {
+	_, spent, err := readStat(fmt.Sprintf("/proc/%d/stat", pid))
+	return spent, err
+}
+
+func readStat(file string) (name string, spent time.Duration, err error) {
+	stat, err := os.ReadFile(file)
+	name, rest, _ := strings.Cut(string(stat), ") ")
+	fields := strings.Fields(rest)
+	if len(fields) <= 12 {
+		return "", 0, errors.Join(fmt.Errorf("%s holds no times", file), err)
+	}
+	user, _ := strconv.Atoi(fields[11])
+	system, _ := strconv.Atoi(fields[12])
+	return name, time.Duration(user+system) * tick, nil
+}
+
+// Written returns the bytes that a process has sent to the disk, or left in the page cache to go there.
+func Written(pid int) (int64, error) { return number(fmt.Sprintf("/proc/%d/io", pid), "\nwrite_bytes") }
 
 // Memory returns the bytes that a process has resident.
 func Memory(pid int) (int64, error) { return kilobytes(fmt.Sprintf("/proc/%d/status", pid), "VmRSS") }
@@ -86,6 +104,11 @@ func ResetPeakMemory(pid int) error {
 }
 
 func kilobytes(file, field string) (int64, error) {
+	count, err := number(file, field)
+	return count << 10, err
+}
+
+func number(file, field string) (int64, error) {
 	text, err := os.ReadFile(file)
 	if err != nil {
 		return 0, err
@@ -95,5 +118,5 @@ func kilobytes(file, field string) (int64, error) {
 	if _, err := fmt.Sscan(rest, &count); err != nil {
 		return 0, fmt.Errorf("%s in %s: %w", field, file, err)
 	}
-	return count << 10, nil
+	return count, nil
 }

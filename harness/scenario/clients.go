@@ -37,22 +37,26 @@ func runClient(ctx context.Context, c *cluster.Cluster, name string, records int
 	if name == kcat {
 		return useKcat(ctx, c)
 	}
-	if err := useCodecs(ctx, c, name); err != nil {
+	if _, err := useCodecs(ctx, c, name, name); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	for _, client := range configurations {
 		if client.name != name {
 			continue
 		}
-		_, err := underTraffic(ctx, c, client, 100, func(p *paced) error {
-			return p.restartEach(ctx, records, func(node *cluster.Node) error {
-				kill(node)
-				return nil
-			})
-		})
-		if err != nil {
+		if err := killEach(ctx, c, client, records); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func killEach(ctx context.Context, c *cluster.Cluster, client client, records int64) error {
+	_, err := underTraffic(ctx, c, client, 100, func(p *paced) error {
+		return p.restartEach(ctx, records, func(node *cluster.Node) error {
+			kill(node)
+			return nil
+		})
+	})
+	return err
 }

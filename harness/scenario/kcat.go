@@ -41,7 +41,7 @@ func useKcat(ctx context.Context, c *cluster.Cluster) error {
 			sent = append(sent, string(history.Payload{ValueBytes: 100}.Append(nil, int64(id)))+"\n")
 		}
 		input := strings.Join(sent[first:], "")
-		if _, err := runKcat(ctx, c, input, "-P", "-t", topic, "-K", " ", "-X", "compression.codec="+codec); err != nil {
+		if _, err := runKcat(ctx, c, input, "-P", "-t", topic, "-K", " ", "-X", "compression.codec="+codec, "-X", "enable.idempotence=true"); err != nil {
 			return err
 		}
 	}

@@ -77,7 +77,7 @@ func floodCluster(ctx context.Context, c *cluster.Cluster, topic string, connect
 	}
 	led := map[int32][]int32{}
 	for _, p := range described {
-		led[p.Leader] = append(led[p.Leader], p.Partition)
+		led[p.Replicas[0]] = append(led[p.Replicas[0]], p.Partition)
 	}
 	var flooding sync.WaitGroup
 	defer flooding.Wait()

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"loglane/harness/cluster"
+	"loglane/harness/history"
 	"loglane/harness/wait"
 )
 
 const (
-	groupSize = 3
-	// feedTick is how often the producer is given records. Between bursts it gets one each time.
+	// feedTick is how often the producer is given records. Between bursts it gets a trickle.
 	feedTick = 5 * time.Millisecond
 	// burstTicks is how many ticks a burst is spread over, if the client keeps up.
 	burstTicks = 400
@@ -25,39 +25,41 @@ const (
 // paced is traffic that never stops, with bursts timed so that each fault lands in the middle of one.
 type paced struct {
 	*traffic
+	// trickle is how many records each tick has between bursts, if more than one.
+	trickle atomic.Int64
 	// A burst is fed at step records a tick until goal records have been sent.
 	goal, step atomic.Int64
 	// fed holds the time at which each record was given to the producer.
 	fed []time.Time
 	// steady is when the clients had all started.
-	steady time.Time
+	steady    time.Time
+	tolerated history.Tolerated
 }
 
-// underTraffic runs faults while a client produces and a group of three consumes, then checks the history.
-func underTraffic(ctx context.Context, c *cluster.Cluster, client client, valueBytes int, faults func(*paced) error) (*traffic, error) {
+// underTraffic runs faults while a client produces and a group consumes, then checks the history.
+func underTraffic(ctx context.Context, c *cluster.Cluster, client client, valueBytes int, faults func(*paced) error) (*paced, error) {
 	t, err := newTraffic(ctx, c, client, valueBytes)
 	if err != nil {
 		return nil, err
 	}
 	defer t.close()
 	p := &paced{traffic: t}
-	if err := p.run(ctx, client, faults); err != nil {
+	if err := p.run(ctx, faults); err != nil {
 		return nil, fmt.Errorf("%v: %w", client, err)
 	}
-	tolerated, err := t.verify(ctx)
-	if err != nil {
+	if p.tolerated, err = t.verify(ctx); err != nil {
 		return nil, fmt.Errorf("%v: %w", client, err)
 	}
 	log.Printf("ok: %v: %d records, %d polls of committed offsets, slowest acknowledgement %v, %+v",
-		client, t.history.Sent, len(t.history.Commits), p.slowestAck().Round(time.Millisecond), tolerated)
-	return t, nil
+		client, t.history.Sent, len(t.history.Commits), p.slowestAck().Round(time.Millisecond), p.tolerated)
+	return p, nil
 }
 
-func (p *paced) run(ctx context.Context, client client, faults func(*paced) error) error {
-	if err := p.startMembers(groupSize); err != nil {
+func (p *paced) run(ctx context.Context, faults func(*paced) error) error {
+	if err := p.startMembers(ctx); err != nil {
 		return err
 	}
-	if err := p.startProducer(client.settings...); err != nil {
+	if err := p.startProducer(ctx, p.client.settings...); err != nil {
 		return err
 	}
 	stopFeeding := background(ctx, p.feed)
@@ -84,7 +86,7 @@ func (p *paced) feed(ctx context.Context) {
 		if sent-p.producer.count.Load() > maxOutstanding {
 			continue
 		}
-		count := max(1, min(p.step.Load(), p.goal.Load()-sent))
+		count := max(1, p.trickle.Load(), min(p.step.Load(), p.goal.Load()-sent))
 		p.fed = append(p.fed, slices.Repeat([]time.Time{time.Now()}, int(count))...)
 		if err := p.send(sent + count); err != nil {
 			p.cluster.Fail(err)

@@ -1,11 +1,12 @@
 package scenario
 
 import (
-	"encoding/binary"
-	"hash/crc32"
-	"time"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	pb "loglane/harness/gen/loglane/v1"
+	"loglane/harness/rpc"
 )
 
 // These requests are encoded here because no client would send them without waiting for answers.
@@ -42,20 +43,5 @@ func fetchRequest(topic string, partitions []int32) []byte {
 }
 
 func batch(records int) []byte {
-	now := time.Now().UnixMilli()
-	b := kmsg.RecordBatch{
-		Magic: 2, FirstTimestamp: now, MaxTimestamp: now, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1,
-		NumRecords: int32(records), LastOffsetDelta: int32(records - 1),
-	}
-	for i := range records {
-		record := kmsg.Record{OffsetDelta: int32(i), Value: make([]byte, floodRecordBytes)}
-		// The length leaves itself out, and takes one byte while it is zero.
-		record.Length = int32(len(record.AppendTo(nil)) - 1)
-		b.Records = record.AppendTo(b.Records)
-	}
-	const lengthAt, crcAt = 8, 17
-	bytes := b.AppendTo(nil)
-	binary.BigEndian.PutUint32(bytes[lengthAt:], uint32(len(bytes)-lengthAt-4))
-	binary.BigEndian.PutUint32(bytes[crcAt:], crc32.Checksum(bytes[crcAt+4:], crc32.MakeTable(crc32.Castagnoli)))
-	return bytes
+	return rpc.Encode(nil, slices.Repeat([]*pb.NewRecord{{Value: make([]byte, floodRecordBytes)}}, records), nil, nil)
 }

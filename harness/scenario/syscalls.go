@@ -23,9 +23,6 @@ const (
 // Syscalls traces one node while it stores records, and again while it serves them cold.
 // It does so with io_uring, and with io_uring denied.
 func Syscalls(ctx context.Context, options cluster.Options) error {
-	if options.System != cluster.Loglane {
-		return errors.New("only Loglane's system calls are checked")
-	}
 	options.Nodes, options.Unstarted = 1, true
 	for _, denied := range []bool{false, true} {
 		err := cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {

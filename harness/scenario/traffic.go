@@ -19,6 +19,7 @@ import (
 
 const (
 	partitions = 12
+	groupSize  = 3
 	commitPoll = 20 * time.Millisecond
 )
 
@@ -27,9 +28,17 @@ type client struct {
 	name       string
 	settings   []string
 	idempotent bool
+	// readers are the members of the group, if they are not three of the same client.
+	readers []string
 }
 
-func (c client) String() string { return strings.Join(append([]string{c.name}, c.settings...), " ") }
+func (c client) String() string {
+	text := strings.Join(append([]string{c.name}, c.settings...), " ")
+	if c.readers != nil && !slices.Equal(c.readers, []string{c.name}) {
+		text += " to " + strings.Join(c.readers, ", ")
+	}
+	return text
+}
 
 var franzGo = client{name: clients.FranzGo, idempotent: true}
 
@@ -37,7 +46,7 @@ var franzGo = client{name: clients.FranzGo, idempotent: true}
 type traffic struct {
 	cluster      *cluster.Cluster
 	topic, group string
-	command      []string
+	client       client
 	payload      history.Payload
 	history      history.History
 
@@ -50,11 +59,8 @@ type traffic struct {
 }
 
 func newTraffic(ctx context.Context, c *cluster.Cluster, client client, valueBytes int) (t *traffic, err error) {
-	t = &traffic{cluster: c, group: c.Name("group"), payload: history.Payload{ValueBytes: valueBytes}}
+	t = &traffic{cluster: c, client: client, group: c.Name("group"), payload: history.Payload{ValueBytes: valueBytes}}
 	t.history.Idempotent = client.idempotent
-	if t.command, err = clients.Command(ctx, client.name); err != nil {
-		return nil, err
-	}
 	if t.topic, err = c.CreateTopic(ctx, client.name, partitions); err != nil {
 		return nil, err
 	}
@@ -88,14 +94,18 @@ func background(ctx context.Context, task func(context.Context)) (stop func()) {
 	}
 }
 
-func (t *traffic) startProducer(settings ...string) (err error) {
-	t.producer, err = t.startWorker("producer", "produce", settings...)
+func (t *traffic) startProducer(ctx context.Context, settings ...string) (err error) {
+	t.producer, err = t.startWorker(ctx, "producer", t.client.name, "produce", settings...)
 	return err
 }
 
-func (t *traffic) startMembers(count int) error {
-	for i := range count {
-		member, err := t.startWorker(fmt.Sprint("consumer-", i), "consume", t.group)
+func (t *traffic) startMembers(ctx context.Context) error {
+	readers := t.client.readers
+	if readers == nil {
+		readers = slices.Repeat([]string{t.client.name}, groupSize)
+	}
+	for i, reader := range readers {
+		member, err := t.startWorker(ctx, fmt.Sprint("consumer-", i), reader, "consume", t.group)
 		if err != nil {
 			return err
 		}
@@ -104,9 +114,20 @@ func (t *traffic) startMembers(count int) error {
 	return nil
 }
 
-func (t *traffic) startWorker(name, role string, args ...string) (*worker, error) {
-	command := slices.Concat(t.command, []string{role, t.cluster.Bootstrap(), t.topic}, args)
-	return startWorker(t.cluster, t.topic+"-"+name, command, t.payload)
+func (t *traffic) startWorker(ctx context.Context, name, client, role string, args ...string) (*worker, error) {
+	address, err := clients.Address(ctx, t.cluster, client)
+	if err != nil {
+		return nil, err
+	}
+	command, err := clients.Command(ctx, client, role)
+	if err != nil {
+		return nil, err
+	}
+	w, err := startWorker(t.cluster, t.topic+"-"+name, slices.Concat(command, []string{address, t.topic}, args), t.payload)
+	if err == nil {
+		w.endless = slices.Contains(clients.Examples, client)
+	}
+	return w, err
 }
 
 // send gives the producer the next records, until it has had total of them.

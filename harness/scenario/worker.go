@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -19,11 +20,14 @@ type worker struct {
 	process *cluster.Process
 	input   io.WriteCloser
 	count   atomic.Int64
+	// endless workers do not watch their input, and are killed.
+	endless bool
 	// drained is closed at the end of the worker's output. Only then may the fields below it be read.
 	drained chan struct{}
 	records []history.Record
 	// arrivals holds the time of each record's report.
 	arrivals []time.Time
+	notices  []string
 }
 
 func startWorker(c *cluster.Cluster, name string, command []string, payload history.Payload) (*worker, error) {
@@ -64,6 +68,10 @@ func (w *worker) collect(output io.Reader, payload history.Payload) error {
 		} else if err != nil {
 			return err
 		}
+		if notice, found := bytes.CutPrefix(line, []byte("notice ")); found {
+			w.notices = append(w.notices, string(bytes.TrimSpace(notice)))
+			continue
+		}
 		record, err := payload.Parse(line[:len(line)-1])
 		if err != nil {
 			return err
@@ -75,7 +83,9 @@ func (w *worker) collect(output io.Reader, payload history.Payload) error {
 
 // finish ends the worker's input and waits for it to exit cleanly.
 func (w *worker) finish(ctx context.Context) error {
-	if err := w.process.End(ctx, w.input.Close); err != nil {
+	if w.endless {
+		w.process.Kill()
+	} else if err := w.process.End(ctx, w.input.Close); err != nil {
 		return err
 	}
 	<-w.drained

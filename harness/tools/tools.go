@@ -1,4 +1,4 @@
-// Package tools finds or fetches the third-party programs that the harness runs: a JDK, Apache Kafka and librdkafka.
+// Package tools finds or fetches the third-party programs that the harness runs: a JDK, Apache Kafka and Python.
 package tools
 
 import (
@@ -17,9 +17,6 @@ import (
 
 //go:embed pom.xml
 var pom string
-
-// librdkafkaWheel is the makers' Python binding, which carries librdkafka of the same version.
-const librdkafkaWheel = "confluent-kafka==2.16.2"
 
 // CacheDir returns a directory under ~/.cache/loglane, making it if need be.
 func CacheDir(name string) (string, error) {
@@ -65,21 +62,31 @@ func KafkaClassPath(ctx context.Context) (string, error) {
 		if err := os.WriteFile(file, []byte(pom), 0o644); err != nil {
 			return err
 		}
-		return Run(ctx, "mvn", "-q", "-B", "-f", file, "dependency:copy-dependencies", "-DoutputDirectory="+dir)
+		// Maven gives up at one broken download.
+		args := []string{"-q", "-B", "-U", "-f", file, "dependency:copy-dependencies", "-DoutputDirectory=" + dir}
+		if Run(ctx, "mvn", args...) == nil {
+			return nil
+		}
+		return Run(ctx, "mvn", args...)
 	})
 	return filepath.Join(dir, "*"), err
 }
 
-// LibrdkafkaPath returns the PYTHONPATH under which confluent_kafka can be imported.
-func LibrdkafkaPath(ctx context.Context) (string, error) {
-	python, err := exec.CommandContext(ctx, "python3", "--version").Output()
+// Installed returns the path of a program that scripts/setup has put in one of its directories.
+func Installed(dir, program string) (string, error) {
+	dir, err := CacheDir(dir)
 	if err != nil {
-		return "", fmt.Errorf("python3: %w", err)
+		return "", err
 	}
-	return Cached("librdkafka", librdkafkaWheel+string(python), func(dir string) error {
-		return Run(ctx, "python3", "-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target", dir, librdkafkaWheel)
-	})
+	path, err := exec.LookPath(filepath.Join(dir, "bin", program))
+	if err != nil {
+		return "", fmt.Errorf("%w: run scripts/setup --harness", err)
+	}
+	return path, nil
 }
+
+// Python returns an interpreter that has the packages of harness/requirements.txt.
+func Python() (string, error) { return Installed("python", "python") }
 
 var javaVersion = regexp.MustCompile(`(?m)^JAVA_VERSION="(\d+)`)
 
