@@ -96,6 +96,8 @@ pub enum ConfigError {
     NotBelow(&'static str, &'static str),
     #[error("{0} is not a list, so nothing can be appended to it or subtracted from it")]
     NotAList(&'static str),
+    #[error("{0} is named twice")]
+    Twice(&'static str),
     #[error("{0} is fixed while a node runs; give it with --set")]
     Fixed(&'static str),
     #[error("{0} can be set only for the whole cluster, so that all replicas of a topic agree")]

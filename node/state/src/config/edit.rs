@@ -1,5 +1,7 @@
 //! Changes to configs that are in effect, as Kafka's IncrementalAlterConfigs has them.
 
+use std::collections::HashSet;
+
 use prost::{Enumeration, Message};
 
 use super::definition::{ConfigError, Definition, ValueType, Values, look_up};
@@ -38,9 +40,12 @@ pub(super) fn apply(
     edits: &[Edit],
     default: impl Fn(&'static str) -> String,
 ) -> Result<Values, ConfigError> {
-    let mut values = before.clone();
+    let (mut values, mut edited) = (before.clone(), HashSet::new());
     for edit in edits {
         let row = look_up(table.clone(), &edit.name)?;
+        if !edited.insert(row.name) {
+            return Err(ConfigError::Twice(row.name));
+        }
         let old = values.remove(row.name);
         let new = match edit.operation() {
             Operation::Delete => continue,
@@ -48,7 +53,7 @@ pub(super) fn apply(
             _ if row.kind.value_type() != ValueType::List => return Err(ConfigError::NotAList(row.name)),
             operation => {
                 let (old, given) = (old.unwrap_or_else(|| default(row.name)), row.check(&edit.value)?);
-                let named: std::collections::HashSet<_> = given.split(',').collect();
+                let named: HashSet<_> = given.split(',').collect();
                 let others = old.split(',').filter(|item| !named.contains(item));
                 let added = (operation == Operation::Append).then_some(given.as_str());
                 let items: Vec<_> = others.chain(added).filter(|item| !item.is_empty()).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use loglane_records::NodeId;
 
-use super::RefusalKind::InvalidConfig;
+use super::RefusalKind::{InvalidConfig, InvalidRequest};
 use super::format::{BadFormat, Change, ClusterRecord, SettingsRecord, TopicRecord};
 use super::plan::{OFFSETS_CONFIGS, Plan};
 use super::{Metadata, Node, Refusal, Roster, SettingsChange, TopicChange, TopicRef};
@@ -102,5 +102,10 @@ impl ClusterRecord {
 }
 
 fn invalid(error: ConfigError) -> Refusal {
-    InvalidConfig.because(error)
+    match error {
+        ConfigError::Fixed(_) | ConfigError::ClusterWide(_) | ConfigError::Twice(_) => {
+            InvalidRequest.because(error)
+        }
+        _ => InvalidConfig.because(error),
+    }
 }

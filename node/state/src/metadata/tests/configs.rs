@@ -68,6 +68,7 @@ fn a_change_with_one_bad_edit_changes_nothing() {
     for (action, kind) in [
         (alter("none", &[good]), UnknownTopic),
         (alter("t", &[good, ("retention.mss", Delete, "")]), InvalidConfig),
+        (alter("t", &[good, (" retention.ms", Delete, "")]), InvalidRequest),
         (alter("t", &[good, ("segment.ms", Append, "1")]), InvalidConfig),
         (alter("t", &[good, ("cleanup.policy", Append, "shred")]), InvalidConfig),
         (
@@ -78,8 +79,8 @@ fn a_change_with_one_bad_edit_changes_nothing() {
         (alter(OFFSETS_TOPIC, &[("flush.messages", Delete, "")]), InvalidConfig),
         (set(Some(9), &[(RATE, Set, "1")]), UnknownNode),
         (set(Some(1), &[(RATE, Set, "0")]), InvalidConfig),
-        (set(Some(1), &[("log.retention.ms", Set, "1")]), InvalidConfig),
-        (set(None, &[("num.partitions", Set, "2")]), InvalidConfig),
+        (set(Some(1), &[("log.retention.ms", Set, "1")]), InvalidRequest),
+        (set(None, &[("num.partitions", Set, "2")]), InvalidRequest),
     ] {
         assert_eq!(cluster.ask(action.clone()), Err(kind), "{action:?}");
     }
