@@ -26,7 +26,7 @@ async fn await_its_end(cluster: &mut Cluster, load: &mut Load, node: i32) {
     while timeout(Duration::from_millis(100), cluster.host(node).failed()).await.is_err() {
         load.round(cluster).await;
     }
-    assert!(matches!(cluster.host(node).failed().await, Fatal::Decommissioned { .. }));
+    assert!(matches!(cluster.host(node).failed().await, Fatal::Decommissioned));
     cluster.crash(node).await;
 }
 
