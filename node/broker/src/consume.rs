@@ -37,7 +37,6 @@ pub use self::fault::{Fault, FaultKind, PartitionFault};
 pub use self::messages::{
     Chosen, Delivery, Event, MESSAGE_BYTES, Options, Record, Request, Reset, Source, Start, Started, Target,
 };
-use crate::Broker;
 
 /// Each may hold a few MiB of records for a client that does not take them.
 const MAX_CONSUMERS: usize = 4096;
@@ -48,10 +47,6 @@ const MAX_DECODERS: usize = 4;
 pub(crate) struct Runtime {
     consumers: Arc<Semaphore>,
     decoders: Arc<Semaphore>,
-}
-
-impl Broker {
-    pub(crate) fn start_consume(self: &Arc<Self>) {}
 }
 
 impl Default for Runtime {

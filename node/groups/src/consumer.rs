@@ -154,7 +154,7 @@ impl Group {
         step.log.write(
             &self.id,
             Part::Topics,
-            record::encode_topics(self.subscriptions.topics(), &self.unread),
+            record::encode_topics(self.subscriptions.topics(), &self.unread, self.epoch),
         );
     }
 

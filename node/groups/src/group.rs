@@ -15,7 +15,7 @@ use crate::view::View;
 
 pub(crate) enum Group {
     Classic(classic::Group),
-    Consumer(consumer::Group),
+    Consumer(Box<consumer::Group>),
 }
 
 /// Calls a method that both kinds have.
@@ -32,7 +32,7 @@ impl Group {
     /// Builds the group from its records. One without any is an empty classic group.
     pub fn resume(id: Arc<str>, step: &mut Step<'_>) -> Self {
         if step.log.part(&id, &Part::Epoch).is_some() {
-            return Self::Consumer(consumer::Group::resume(id, step));
+            return Self::Consumer(Box::new(consumer::Group::resume(id, step)));
         }
         let value = step.last_classic(&id).unwrap_or_default();
         Self::Classic(classic::Group::resume(id, value, step))
@@ -171,7 +171,7 @@ impl Group {
                     let reply = group.finish_join(&id, step).unwrap_or_else(Reply::Refused);
                     step.reply(waiter, reply);
                 }
-                *self = Self::Consumer(group);
+                *self = Self::Consumer(Box::new(group));
                 answer
             }
         };

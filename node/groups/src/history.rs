@@ -50,7 +50,8 @@ pub struct Move {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     Joined(Arc<str>),
-    /// A classic member joined again: as the leader, or with another subscription.
+    /// A classic member joined again, as the leader or with another subscription. Or a static member came
+    /// back as a stream.
     Rejoined(Arc<str>),
     /// The member changed its subscription or its assignor.
     Resubscribed(Arc<str>),

@@ -74,7 +74,7 @@ fn first_latest_position_is_stored_before_it_is_announced() {
 fn reader_with_an_assignment_keeps_offsets_in_a_group_without_members() {
     let scene = Scene::shared(1);
     scene.write(0, 0..10);
-    let start = Start { group: scene.group.clone(), ..scene.reader(None) };
+    let start = Start { group: scene.group.clone(), auto_commit_interval_ms: 50, ..scene.reader(None) };
     let mut reader = scene.open(1, start.clone());
     reader.read_only(0..10);
     reader.ack(0, 8);

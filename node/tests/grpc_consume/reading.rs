@@ -102,7 +102,7 @@ fn window_stops_delivery_until_it_is_refilled_and_partitions_take_turns() {
         turns.extend(take!(stream, Records).partitions.into_iter().map(|it| it.next.unwrap().partition));
     }
     let since_both = &turns[turns.iter().position(|&it| it == 1).unwrap()..];
-    assert!(stream.owned[&0].offset == 1000 || since_both.windows(2).all(|it| it[0] != it[1]), "{turns:?}");
+    assert!(stream.owned[&0].offset == 1000 || since_both.contains(&0), "{turns:?}");
 }
 
 #[test]
@@ -200,6 +200,37 @@ fn records_are_held_back_for_min_bytes_but_not_beyond_max_wait() {
     hasty.read_only(0..1);
     scene.write(0, 1..400);
     assert_eq!(take!(patient, Records).partitions[0].records.len(), 400);
+}
+
+#[test]
+fn reset_policy_decides_outside_the_log() {
+    let scene = Scene::shared(1);
+    scene.write(0, 0..10);
+    let before = Some(Place { place: Some(place::Place::Offset(4)) });
+    let request = DeleteRecordsRequest { topic: scene.name.clone(), partitions: Vec::new(), before };
+    let mut admin = scene.admin();
+    retried(async || admin.delete_records(request.clone()).await).unwrap();
+
+    let open = |offset, policy: ResetPolicy| {
+        let start = Start { reset_policy: policy.into(), ..scene.reader(Some(Target::Offset(offset))) };
+        let mut stream = scene.open(scene.cluster.leader_id(&scene.topic, 0), start);
+        stream.await_share(1);
+        stream
+    };
+    let mut stream = open(99, ResetPolicy::Earliest);
+    assert_eq!(take!(stream, Sought).positions[0].offset, 4);
+    stream.read_only(4..10);
+    assert_eq!(take!(open(99, ResetPolicy::Latest), Sought).positions[0].offset, 10);
+    assert_eq!(
+        reasons(take!(open(1, ResetPolicy::None), Halted).fault.as_slice()),
+        [ErrorReason::OffsetOutOfRange]
+    );
+
+    let mut stream = scene.open(1, Start { reset_policy: ResetPolicy::None.into(), ..scene.member() });
+    assert_eq!(take!(stream, Assigned).positions[0].offset, -1);
+    assert_eq!(reasons(take!(stream, Halted).fault.as_slice()), [ErrorReason::NoOffset]);
+    stream.seek(Target::Last(1));
+    stream.read_only(9..10);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::decode::{Content, Decoder, Item, is_slow};
 use super::track::{Key, Load, turns};
-use super::{Delivery, Job, MESSAGE_BYTES, outcome};
+use super::{Delivery, Job, MESSAGE_BYTES, Options, outcome};
 
 /// No more than a message takes for each partition besides its topic's name, and for itself.
 const PARTITION_OVERHEAD: usize = 96;
@@ -109,7 +109,7 @@ impl Buffer {
     }
 
     /// Starts on the next message's worth, unless that much is ready or under way.
-    pub fn decode(&mut self, is_raw: bool, threads: &Arc<Semaphore>) {
+    pub fn decode(&mut self, options: Options, threads: &Arc<Semaphore>) {
         if self.job.is_some() || self.stored.lots.is_empty() || self.decoded.weight >= MESSAGE_BYTES {
             return;
         }
@@ -126,10 +126,11 @@ impl Buffer {
             }
         }
         self.decoding = lots.iter().map(|(key, ..)| key.clone()).collect();
-        let needs_thread = !is_raw && lots.iter().flat_map(|(.., batches)| batches).any(|it| is_slow(it));
+        let needs_thread =
+            !options.is_raw && lots.iter().flat_map(|(.., batches)| batches).any(|it| is_slow(it));
         let decode = move || {
             // Decoded records weigh about twice what they take in a message.
-            let mut decoder = Decoder::new(is_raw, 2 * MESSAGE_BYTES);
+            let mut decoder = Decoder::new(options.is_raw, options.max_message_bytes, 2 * MESSAGE_BYTES);
             lots.into_iter().map(|(key, from, batches)| (key, decoder.decode(&batches, from))).collect()
         };
         let threads = threads.clone();
@@ -188,7 +189,7 @@ impl Buffer {
                         delivery.records.push(record);
                     }
                     Content::Batch(batch) => delivery.batches.push(batch),
-                    Content::Gap | Content::Garbled => {}
+                    Content::Gap | Content::Oversized | Content::Garbled => {}
                 }
                 (lot.from, end) = (item.next, if item.load.records > 0 { item.next } else { end });
                 load += item.load;
@@ -217,8 +218,8 @@ impl Obstacle {
         match &item.content {
             Content::Garbled => Some(Self::Garbled),
             _ if bytes <= max_bytes => None,
-            Content::Record(record) => Some(Self::TooLarge { offset: record.offset, bytes }),
-            _ => Some(Self::TooLarge { offset: position, bytes }),
+            Content::Batch(_) => Some(Self::TooLarge { offset: position, bytes }),
+            _ => Some(Self::TooLarge { offset: item.next - 1, bytes }),
         }
     }
 }

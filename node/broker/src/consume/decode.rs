@@ -28,6 +28,8 @@ pub(super) enum Content {
     Batch(Bytes),
     /// Offsets without a record for the client.
     Gap,
+    /// A record that the client cannot take. It is not kept, as its headers alone could fill the memory.
+    Oversized,
     /// A batch that cannot be decoded. Nothing follows it.
     Garbled,
 }
@@ -47,6 +49,7 @@ pub(super) fn is_slow(batch: &[u8]) -> bool {
 
 pub(super) struct Decoder {
     is_raw: bool,
+    max_record_bytes: usize,
     /// It starts on no batch once what it has decoded weighs this much.
     enough: usize,
     weight: usize,
@@ -55,8 +58,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(is_raw: bool, enough: usize) -> Self {
-        Self { is_raw, enough, weight: 0, arena: BytesMut::new() }
+    pub fn new(is_raw: bool, max_record_bytes: usize, enough: usize) -> Self {
+        Self { is_raw, max_record_bytes, enough, weight: 0, arena: BytesMut::new() }
     }
 
     pub fn has_enough(&self) -> bool {
@@ -116,6 +119,15 @@ impl Decoder {
 
     /// `stored` is the record's batch, if its bytes lie there as they are.
     fn keep(&mut self, record: loglane_records::Record<'_>, stored: Option<&Bytes>) -> Item {
+        let (offset, timestamp) = (record.offset.0, record.timestamp);
+        let at_least = record.encoded_len() + HEADER_OVERHEAD * record.headers.len();
+        if at_least > self.max_record_bytes {
+            return Item {
+                load: Load { records: 1, bytes: at_least },
+                next: offset + 1,
+                content: Content::Oversized,
+            };
+        }
         let mut bytes = RECORD_OVERHEAD;
         let mut keep = |field: &[u8]| {
             bytes += field.len();
@@ -135,8 +147,53 @@ impl Decoder {
         };
         let headers: Vec<_> = record.headers.map(header).collect();
         bytes += headers.iter().map(|(key, _)| key.len() + HEADER_OVERHEAD).sum::<usize>();
-        let (offset, timestamp) = (record.offset.0, record.timestamp);
         let content = Content::Record(Record { offset, timestamp, key, value, headers });
         Item { load: Load { records: 1, bytes }, next: offset + 1, content }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loglane_records::{BatchBuilder, Retained};
+
+    use super::*;
+
+    fn batch(codec: Compression, count: usize, value: &[u8]) -> Bytes {
+        let mut builder = BatchBuilder::new();
+        (0..count).for_each(|_| _ = builder.push(0, Some(b"k"), Some(value)));
+        builder.finish_compressed(codec)
+    }
+
+    /// Each item's count of records, and the offset that follows it.
+    fn outline(items: &[Item]) -> Vec<(usize, i64)> {
+        items.iter().map(|item| (item.load.records, item.next)).collect()
+    }
+
+    #[test]
+    fn gap_at_the_end_of_a_compacted_batch_still_moves_the_position() {
+        let whole = batch(Compression::Gzip, 6, b"v");
+        let retained = Batch::parse(&whole).unwrap().retain(|record| [1, 3].contains(&record.offset.0));
+        let Ok(Retained::Some(compacted)) = retained else { panic!("some records stay") };
+        let decode =
+            |from| outline(&Decoder::new(false, 4096, 4096).decode(std::slice::from_ref(&compacted), from));
+        assert_eq!(decode(0), [(1, 2), (1, 4), (0, 6)]);
+        assert_eq!(decode(4), [(0, 6)]);
+    }
+
+    #[test]
+    fn batch_that_expands_far_is_decoded_in_parts() {
+        let batches = [batch(Compression::Zstd, 12, &vec![0; 1 << 20])];
+        let decode = |from| Decoder::new(false, 4 << 20, 1).decode(&batches, from);
+        assert_eq!(outline(&decode(0)), Vec::from_iter((1..=8).map(|next| (1, next))));
+        assert_eq!(outline(&decode(8)), Vec::from_iter((9..=12).map(|next| (1, next))));
+    }
+
+    #[test]
+    fn garbled_batch_ends_the_items() {
+        let mut garbled = batch(Compression::Lz4, 3, b"v").to_vec();
+        garbled[loglane_records::HEADER_BYTES..].fill(0xff);
+        let items =
+            Decoder::new(false, 4096, 4096).decode(&[garbled.into(), batch(Compression::None, 1, b"v")], 0);
+        assert!(matches!(items[..], [Item { content: Content::Garbled, .. }]));
     }
 }

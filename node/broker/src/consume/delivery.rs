@@ -49,7 +49,7 @@ impl Consumer {
             gate => gate,
         };
         if self.gate == Gate::Open {
-            self.buffer.decode(self.options.is_raw, &self.broker.consume.decoders);
+            self.buffer.decode(self.options, &self.broker.consume.decoders);
         }
         if stored < MESSAGE_BYTES {
             self.reader.fetch();
@@ -116,7 +116,7 @@ impl Consumer {
     fn stop_at(&mut self, key: &Key, obstacle: &Obstacle) {
         match *obstacle {
             Obstacle::Garbled => {
-                self.halt(key, None, Fault::new(FaultKind::Unreadable, "the batch cannot be decoded"))
+                self.halt(key, None, Fault::new(FaultKind::Unreadable, "the batch is damaged"))
             }
             Obstacle::TooLarge { offset, bytes } => {
                 let message = format!("it takes {bytes} bytes: raise max_message_bytes, or seek past it");

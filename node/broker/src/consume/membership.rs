@@ -108,6 +108,7 @@ impl Consumer {
             self.outstanding -= track.write_off();
             (track.epoch, track.position) = (holding.epoch, holding.position);
             (track.acknowledged, track.committed) = (None, holding.committed);
+            self.reread(&key_of(holding));
         }
     }
 

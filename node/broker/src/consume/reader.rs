@@ -27,6 +27,8 @@ use crate::{Broker, Error};
 const LOCAL_WAIT: Duration = Duration::from_secs(60);
 /// A leader waits this long for a caller that may have lost interest.
 const REMOTE_WAIT: Duration = Duration::from_secs(2);
+/// How long a replica has to repair a batch, before the client is told.
+const REPAIR_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Reader {
@@ -48,6 +50,8 @@ struct Cursor {
     route: Route,
     /// This node has known its topic.
     was_found: bool,
+    /// Since when its next batch has been damaged wherever it was tried.
+    damaged_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,6 +107,7 @@ pub(super) struct Piece {
 enum Trouble {
     AskElsewhere = 0,
     OutOfRange = 1,
+    Unreadable = 2,
 }
 
 /// What has become of one partition. After any but `Batches` it is read no more.
@@ -136,7 +141,10 @@ impl Reader {
 
     pub fn start(&mut self, key: &Key, topic: TopicId, offset: i64) {
         self.stop(key);
-        self.cursors.insert(key.clone(), Cursor { topic, offset, route: Route::Nowhere, was_found: false });
+        self.cursors.insert(
+            key.clone(),
+            Cursor { topic, offset, route: Route::Nowhere, was_found: false, damaged_since: None },
+        );
         self.find_route(key, true);
     }
 
@@ -277,13 +285,19 @@ impl Reader {
             return None;
         }
         let reading = match (piece.trouble.map(|_| piece.trouble()), split(&piece.chunks)) {
-            (Some(Trouble::AskElsewhere), _) => {
+            (Some(Trouble::Unreadable), _)
+                if cursor.damaged_since.get_or_insert_with(Instant::now).elapsed() >= REPAIR_PATIENCE =>
+            {
+                Reading::Garbled
+            }
+            (Some(Trouble::AskElsewhere | Trouble::Unreadable), _) => {
                 self.fail(&key, route);
                 return None;
             }
             (Some(Trouble::OutOfRange), _) => Reading::OutOfRange,
             (None, None) => Reading::Garbled,
             (None, Some((batches, next))) => {
+                cursor.damaged_since = None;
                 let from = mem::replace(&mut cursor.offset, next?);
                 match route {
                     Route::Leader(node) => self.remotes.get_mut(&node)?.last_served = Some(key.clone()),
@@ -374,6 +388,7 @@ async fn fetch(
                 }));
             }
             Err(Error::OffsetOutOfRange) => piece.set_trouble(Trouble::OutOfRange),
+            Err(Error::Unreadable) => piece.set_trouble(Trouble::Unreadable),
             Err(_) => piece.set_trouble(Trouble::AskElsewhere),
         }
         Some(piece)

@@ -1,7 +1,6 @@
 //! One step of the group rules: tell them the time and the topics, and carry out what they decide.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use loglane_groups::{Catalog, Config, Context, Coordinator, Now, Rebalance, Timing, TopicInfo};
 use loglane_lanes::Leader;
@@ -58,8 +57,7 @@ impl Broker {
     }
 
     pub(super) fn with_context<T>(&self, run: impl FnOnce(Context<'_>) -> T) -> T {
-        let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        let now = Now { instant: Instant::now().into_std(), unix_ms };
+        let now = Now { instant: Instant::now().into_std(), unix_ms: crate::now_ms() };
         run(Context { now, config: self.group_settings(), catalog: &LocalCatalog(&self.metadata()) })
     }
 }

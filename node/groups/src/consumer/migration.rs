@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::classic_members::partitions_of;
 use super::heartbeat::sorted_names;
 use super::member::Member;
-use super::record::{ClassicDetails, Current, Details, Topic, counts_of};
+use super::record::{ClassicDetails, Current, Details, Topic, counts_of, decode_topics_epoch};
 use super::subscriptions::Subscriptions;
 use super::{Group, Partition};
 use crate::classic::{self, Protocol};
@@ -39,7 +39,9 @@ impl Group {
         let mut group = Self::new(classic.id().clone(), epoch, Subscriptions::new(topics.collect()));
         // A rebalance under way must still come to a new assignment.
         group.story = classic.story().cloned();
-        group.epoch = epoch.saturating_add(group.story.is_some().into());
+        // A downgrade goes back to the classic members' epoch, but no ownership epoch may come up twice.
+        let reached = step.log.part(classic.id(), &Part::Topics).map_or(0, |it| decode_topics_epoch(it));
+        group.epoch = epoch.saturating_add(group.story.is_some().into()).max(reached);
         let mut claims = Vec::new();
         for old in value.members {
             let protocols = classic.protocols(&old.id);
@@ -103,8 +105,11 @@ impl Group {
         self.members.iter().for_each(|member| member.store(&self.id, step));
     }
 
-    /// The record of the topics stays, as the sign that this was a consumer group.
+    /// The record of the topics stays, as the sign that this was a consumer group, and of how far its epochs came.
     pub fn erase(&self, step: &mut Step<'_>) {
+        if !self.is_empty() {
+            self.store_topics(step);
+        }
         self.members.iter().for_each(|member| member.erase(&self.id, step));
         for part in [Part::TargetEpoch, Part::Epoch] {
             step.log.erase(&self.id, part);

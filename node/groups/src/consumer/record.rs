@@ -281,7 +281,12 @@ pub(crate) fn decode_topics(bytes: &[u8]) -> Result<(Topics, Counts), Malformed>
     Ok((topics, value.compact_array(|it| Ok((TopicSerial(it.u32()?), it.u32()?)))?))
 }
 
-pub(super) fn encode_topics(topics: &Topics, unread: &Counts) -> Bytes {
+/// Reads the group's epoch when the record of its topics was written, which is the record's last field.
+pub(super) fn decode_topics_epoch(bytes: &[u8]) -> i32 {
+    bytes.last_chunk().copied().map_or(0, i32::from_be_bytes)
+}
+
+pub(super) fn encode_topics(topics: &Topics, unread: &Counts, epoch: i32) -> Bytes {
     let mut out = new_value(VERSION);
     let topics = topics.iter().take(MAX_STORED_TOPICS);
     put_varint(&mut out, topics.len() + 1);
@@ -297,6 +302,7 @@ pub(super) fn encode_topics(topics: &Topics, unread: &Counts) -> Bytes {
         out.put_u32(serial.0);
         out.put_u32(partitions);
     }
+    out.put_i32(epoch);
     out.freeze()
 }
 

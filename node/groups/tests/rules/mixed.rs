@@ -1,8 +1,11 @@
-//! Seeded random schedules for consumer groups, and for groups whose members change their protocol as they
-//! restart. Answers are late or lost, members crash, freeze and are evicted, the topic grows, the offsets are
+//! Seeded random schedules for consumer groups, and for groups whose members change between Kafka's
+//! protocols and streams as they restart.
+//! Answers are late or lost, members crash, freeze and are evicted, the topic grows, the offsets are
 //! moved and the coordinator fails over. Then the faults stop, and the group must settle.
 //!
 //! `LOGLANE_SEED=n` runs one schedule.
+
+mod stream;
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -13,9 +16,10 @@ use loglane_groups::consumer::{Heartbeat, Standing};
 use loglane_groups::{Catalog, Error, Kind, Position, Reply, State, Waiter};
 use loglane_records::Offset;
 
+use self::stream::Stream;
 use crate::world::{self, GROUP, TICK, World};
 
-const SEEDS: u64 = 120;
+const SEEDS: u64 = 168;
 const CLIENTS: usize = 5;
 const FAULTY_TICKS: usize = 400;
 
@@ -31,6 +35,7 @@ fn partitions_have_one_owner_and_the_group_settles_whatever_the_protocols() {
 #[derive(Default)]
 struct Client {
     is_classic: bool,
+    stream: Option<Stream>,
     member_id: String,
     instance_id: Option<String>,
     epoch: i32,
@@ -57,6 +62,8 @@ enum Next {
     Read(Reply),
     /// Reads the answer to a heartbeat, once so many batches have committed.
     ReadAfter(usize, Result<Standing, Error>),
+    /// The same for a stream.
+    HearAfter(usize, stream::Answer),
 }
 
 impl Client {
@@ -75,6 +82,8 @@ impl Client {
     fn lose_connection(&mut self) {
         match self.next {
             Next::Await(_) | Next::Read(_) => self.give_up(),
+            // It resumes, or joins if it has no token.
+            Next::HearAfter(..) => self.next = Next::Join,
             Next::ReadAfter(..) => self.next = if self.epoch == 0 { Next::Join } else { Next::Repeat },
             _ => {}
         }
@@ -83,7 +92,8 @@ impl Client {
     /// The client as it is now, with a commit that will arrive late.
     fn zombie(&self) -> Self {
         let (member_id, instance_id) = (self.member_id.clone(), self.instance_id.clone());
-        Self { member_id, instance_id, owned: self.owned.clone(), next: Next::Join, ..*self }
+        let (owned, stream) = (self.owned.clone(), self.stream.clone());
+        Self { member_id, instance_id, owned, stream, next: Next::Join, ..*self }
     }
 }
 
@@ -92,6 +102,10 @@ struct Run {
     world: World,
     /// The chance that a new process speaks the classic protocol.
     classic_share: f32,
+    /// The chance that any other is a stream.
+    stream_share: f32,
+    /// Who has had each partition under each ownership epoch.
+    epochs: BTreeMap<(i32, i64), String>,
     clients: Vec<Client>,
     zombies: Vec<Client>,
     counter: u64,
@@ -103,8 +117,19 @@ impl Run {
         let (rng, mut world) = (Rng::with_seed(seed), World::new());
         world.topics.set("t", 6);
         let classic_share = [0.0, 0.5, 0.8][seed as usize % 3];
-        let (clients, zombies) = Default::default();
-        let mut run = Self { rng, world, classic_share, clients, zombies, counter: 0, commits: 0 };
+        let stream_share = [0.0, 0.0, 0.0, 0.0, 0.5, 0.5, 1.0][seed as usize % 7];
+        let (epochs, clients, zombies) = Default::default();
+        let mut run = Self {
+            rng,
+            world,
+            classic_share,
+            stream_share,
+            epochs,
+            clients,
+            zombies,
+            counter: 0,
+            commits: 0,
+        };
         for at in 0..CLIENTS {
             let instance_id = (run.rng.u8(..3) == 0).then(|| format!("i{at}"));
             let client = run.start(instance_id);
@@ -117,7 +142,8 @@ impl Run {
         self.counter += 1;
         let is_classic = self.rng.f32() < self.classic_share;
         let member_id = if is_classic { String::new() } else { format!("m{}", self.counter) };
-        Client { is_classic, member_id, instance_id, ..Client::default() }
+        let stream = (!is_classic && self.rng.f32() < self.stream_share).then(Stream::default);
+        Client { is_classic, stream, member_id, instance_id, ..Client::default() }
     }
 
     fn partitions(&self) -> i32 {
@@ -134,6 +160,8 @@ impl Run {
                 client.frozen_ticks = client.frozen_ticks.saturating_sub(1);
             } else if client.is_classic {
                 self.act_classic(&mut client);
+            } else if client.stream.is_some() {
+                self.act_stream(&mut client);
             } else {
                 self.act(&mut client);
             }
@@ -180,6 +208,10 @@ impl Run {
                 if client.epoch > 0 && matches!(client.next, Next::ReadAfter(..)) {
                     client.next = Next::Heartbeat;
                 }
+                if let (Some(stream), Next::HearAfter(_, Ok((None, _)))) = (&mut client.stream, &client.next)
+                {
+                    (stream.is_in_doubt, client.next) = (true, Next::Heartbeat);
+                }
             }
             60..62 => self.world.topics.set("t", self.partitions() as u32 + 1),
             62..64 => {
@@ -204,6 +236,9 @@ impl Run {
     }
 
     fn leave(&mut self, gone: &Client) {
+        if let Some(stream) = &gone.stream {
+            return self.stop_stream(stream);
+        }
         let Identity { member_id, instance_id, .. } = gone.identity();
         let member_epoch = if instance_id.is_some() { -2 } else { -1 };
         let beat = Heartbeat { member_id, instance_id, member_epoch, ..Heartbeat::default() };
@@ -304,7 +339,11 @@ impl Run {
     fn commit(&mut self, client: &Client, owners: &BTreeMap<i32, String>) {
         let Some(&partition) = self.rng.choice(&client.owned) else { return };
         let (by, commit) = (world::committer(client.identity()), world::commit("t", partition, 1));
-        if self.world.step(|coordinator| coordinator.commit(GROUP, by, &[commit])) == [Ok(())] {
+        let is_taken = match &client.stream {
+            Some(stream) => self.commit_stream(stream, partition),
+            None => self.world.step(|coordinator| coordinator.commit(GROUP, by, &[commit])) == [Ok(())],
+        };
+        if is_taken {
             self.commits += 1;
             assert!(!client.is_outdated, "{} undid a seek", client.member_id);
             let owner = owners.get(&partition).unwrap_or(&client.member_id);

@@ -59,7 +59,6 @@ async fn read(
 ) -> Result<(), Status> {
     let (mut deadline, mut is_placed, mut is_late) = (Instant::now() + PLACING_PATIENCE, false, false);
     while consumer.outcome().is_none() {
-        // Records wait for a seek, whose answer may be a refusal.
         while let Some(event) = consumer.next_notice() {
             match event {
                 // Nothing is outstanding between two polls: what was not acknowledged is read again.

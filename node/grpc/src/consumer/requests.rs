@@ -19,6 +19,8 @@ const MAX_TIMEOUT_MS: u32 = i32::MAX as u32;
 /// The coordinator hears of progress at this pace, so nothing shorter could be kept.
 const MIN_TIMEOUT_MS: u32 = 500;
 const MIN_MESSAGE_BYTES: u32 = 4096;
+/// However much a client accepts.
+const MAX_MESSAGE_BYTES: u32 = 128 << 20;
 /// gRPC's default.
 const DEFAULT_MESSAGE_BYTES: u32 = 4 << 20;
 
@@ -94,7 +96,7 @@ fn options(start: &v1::Start) -> Result<Options, Error> {
         max_records: or(start.max_poll_records, if start.raw { u32::MAX } else { 500 }),
         window_records: or(start.window_records, if start.raw { u32::MAX } else { 10_000 }),
         window_bytes: or(start.window_bytes, 4 << 20),
-        max_message_bytes: max_message_bytes as usize,
+        max_message_bytes: max_message_bytes.min(MAX_MESSAGE_BYTES) as usize,
         is_raw: start.raw,
     })
 }

@@ -1,13 +1,14 @@
 //! One `Consume` stream, from its first request to its status.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_broker::consume::{Consumer, Exit, Request};
+use loglane_broker::consume::{Consumer, Exit};
 use loglane_proto::v1::consume_response::Response;
 use loglane_proto::v1::{ConsumeRequest, ConsumeResponse, Error, Keepalive, consume_request};
-use tokio::sync::mpsc::Sender;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::mpsc::{Permit, Sender};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Status, Streaming};
 
 use super::{close, requests, responses};
@@ -17,6 +18,9 @@ use crate::error::stopping;
 const START_PATIENCE: Duration = Duration::from_secs(30);
 /// Well within the idle timeouts that proxies have by default.
 const MAX_KEEPALIVE_INTERVAL: Duration = Duration::from_secs(3);
+
+/// How long a join goes on without its client, so that the member can be taken out again.
+const JOIN_GRACE: Duration = Duration::from_millis(250);
 
 type Outbound = Sender<Result<ConsumeResponse, Status>>;
 
@@ -40,7 +44,7 @@ pub(super) async fn serve(
     tokio::select! {
         biased;
         _ = farewell => {}
-        () = async { shared.stop.cancelled().await; tokio::time::sleep(super::STOP_PATIENCE).await } => {}
+        () = async { shared.stop.cancelled().await; sleep(super::STOP_PATIENCE).await } => {}
     }
 }
 
@@ -65,7 +69,7 @@ async fn converse(
         opened = open => opened?,
         () = shared.stop.cancelled() => return Err(stopping()),
         // Its client may be at another node by now, and a late attach would take the member from it.
-        () = async { outbound.closed().await; tokio::time::sleep(Duration::from_millis(250)).await } => return Ok((Vec::new(), Ok(()))),
+        () = async { outbound.closed().await; sleep(JOIN_GRACE).await } => return Ok((Vec::new(), Ok(()))),
     };
     let keepalive = MAX_KEEPALIVE_INTERVAL.min(started.session_timeout / 4);
     // A new member whose client never got the token cannot be resumed, and must not hold partitions.
@@ -88,15 +92,14 @@ async fn relay(
     outbound: &Outbound,
     keepalive: Duration,
 ) -> Result<(), Status> {
-    let (mut room, mut quiet_until) = (None, Instant::now() + keepalive);
-    let (mut stop, mut alarm) =
-        (std::pin::pin!(shared.stop.cancelled()), std::pin::pin!(sleep_until(quiet_until)));
+    let (mut room, mut quiet_until) = (None::<Permit<'_, _>>, Instant::now() + keepalive);
+    let (mut stop, mut alarm) = (pin!(shared.stop.cancelled()), pin!(sleep_until(quiet_until)));
     while consumer.outcome().is_none() {
         if room.is_some()
             && let Some(event) = consumer.next_event()
             && let Some(permit) = room.take()
         {
-            tokio::sync::mpsc::Permit::send(permit, Ok(wrap(responses::event(event))));
+            permit.send(Ok(wrap(responses::event(event))));
             quiet_until = Instant::now() + keepalive;
         }
         let accepts_requests = consumer.accepts_requests();
@@ -107,7 +110,7 @@ async fn relay(
             // Before the end of the outbound half is noticed, so that a client's last words count.
             message = inbound.message(), if accepts_requests => {
                 let Some(message) = message? else { return Ok(()) };
-                let request: Request = requests::request(message)?;
+                let request = requests::request(message)?;
                 consumer.request(request).await.map_err(responses::error)?;
             }
             permit = outbound.reserve(), if room.is_none() => match permit {

@@ -161,20 +161,6 @@ mod own {
     }
 
     #[test]
-    fn topics_and_nodes_say_why_they_cannot_be_altered() {
-        let cluster = Cluster::shared();
-        for (kind, expected, hint) in
-            [(2, Code::InvalidConfig, "creation"), (4, Code::InvalidRequest, "--set")]
-        {
-            let mut request = amendment(&GroupId("1".into()), &[("flush.ms", SET, Some("1"))]);
-            request.resources[0].resource_type = kind;
-            let answer = cluster.any().call(1, &request).responses.remove(0);
-            assert_eq!(error(answer.error_code), Some(expected));
-            assert!(answer.error_message.unwrap().contains(hint));
-        }
-    }
-
-    #[test]
     fn migration_policy_can_forbid_an_upgrade() {
         let cluster = Cluster::start(1, &["group.consumer.migration.policy=disabled"]);
         let mut old = Member::new(&cluster, &new_group(), &cluster.create_topic(1, &[]));

@@ -15,6 +15,7 @@ use crate::consumer::messages::AWAY;
 use crate::consumer::record::Details;
 use crate::context::Config;
 use crate::error::Error;
+use crate::history::Cause;
 use crate::step::Step;
 
 impl Interest {
@@ -104,7 +105,16 @@ impl Group {
     pub fn attach(&mut self, admission: Admission, attach: &Attach, step: &mut Step<'_>) -> Attached {
         let id = admission.id.clone();
         let is_new_process = admission.place.as_ref() != Some(&id);
+        let follows_other_kind =
+            admission.place.as_ref().is_some_and(|it| !self.members.present(it).is_stream());
         self.admit(admission, is_new_process, step);
+        if follows_other_kind {
+            // Kafka's members keep no count of turns, so what it inherits gets a group epoch of its own.
+            let since = self.epoch.saturating_add(1);
+            self.members.present(&id).current.assigned.values_mut().for_each(|it| *it = since);
+            self.epoch = since;
+            self.next_epoch(Cause::Rejoined(id.clone()), step);
+        }
         self.acknowledge(&id, &attach.acknowledged, step);
         let member = self.members.present(&id);
         (member.current.stream.id, member.feed.is_detached) = (attach.stream, false);
