@@ -24,16 +24,11 @@ use crate::data::DataMachine;
 /// How many partitions are looked at before the thread's other tasks get a turn.
 const STEP: usize = 1024;
 
-/// An applied Raft entry keeps its whole segment, deleted records included. A follower that is away for
-/// longer catches up by transfer.
-const RAFT_LOG_AGE: Duration = Duration::from_secs(20);
-
 /// Each of a lane's partitions with the rule that its topic has for it.
 type Ruled<R> = Vec<(PartitionId, R)>;
 
 impl Broker {
     pub(crate) fn start_cleaner(self: &Arc<Self>) {
-        self.host.set_raft_log_age(RAFT_LOG_AGE.min(self.settings.erase_delay));
         self.spawn_when_ready(self.clone().enforce_retention());
         self.spawn_when_ready(self.clone().expire_producers());
         self.spawn_when_ready(self.clone().compact());
