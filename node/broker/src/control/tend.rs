@@ -46,7 +46,7 @@ impl Broker {
     }
 
     pub(super) async fn follow_cluster(self: Arc<Self>) {
-        self.host.set_raft_log_age(self.settings.raft_log_retention);
+        self.host.set_raft_log_age(self.settings.raft_log_retention.min(self.settings.erase_delay));
         let mut followed = None;
         loop {
             let version = self.metadata().version();

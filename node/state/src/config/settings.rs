@@ -121,8 +121,8 @@ settings! {
         Int(1, i32::MAX), "600000";
     /// How many bytes of log a replica may fall behind before it has to catch up by transfer.
     raft_log_retention_bytes: u64 = "raft.log.retention.bytes", Long(0, i64::MAX), "1073741824";
-    /// How long a replica may fall behind before it has to catch up by transfer.
-    raft_log_retention: Duration = "raft.log.retention.ms", Long(1, i64::MAX), "300000";
+    /// How long a replica may fall behind before it has to catch up by transfer; at most log.erase.delay.ms.
+    raft_log_retention: Duration = "raft.log.retention.ms", Long(1, i64::MAX), "20000";
     /// How fast this node copies records for moves and catch-up, unless a throttled rate is set.
     transfer_bytes_per_second: u64 = "replica.transfer.bytes.per.second", Long(1, i64::MAX), "104857600";
     /// The largest request. A larger one closes its connection.
