@@ -61,10 +61,10 @@ impl Logs {
         let mut seen = BTreeSet::new();
         for (index, op) in history.by_start().into_iter().filter(|(_, op)| op.is_ok()) {
             match &op.action {
-                &Action::Send { key, value, offset: Some(offset), .. } => {
-                    if seen.insert((key, offset, value)) {
-                        logs.place(history, key, Sighting { offset, value, op: index }, found);
-                    }
+                &Action::Send { key, value, offset: Some(offset), .. }
+                    if seen.insert((key, offset, value)) =>
+                {
+                    logs.place(history, key, Sighting { offset, value, op: index }, found);
                 }
                 Action::Poll { key, records } | Action::Scan { key, records, .. } => {
                     for &(offset, value) in records {

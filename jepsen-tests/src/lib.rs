@@ -1,1 +1,0 @@
-//! Runs real nodes under faults and checks what their clients saw.

@@ -1,0 +1,80 @@
+//! One run, from an empty sandbox to its report.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use tokio::task::JoinSet;
+
+use crate::cluster::Cluster;
+use crate::plan::Plan;
+use crate::recorder::Recorder;
+use crate::{nemesis, report, shell, survey, workload};
+
+/// What the parts of a run share.
+pub struct Run {
+    pub plan: Plan,
+    pub recorder: Arc<Recorder>,
+    pub cluster: Cluster,
+    /// While this is set, one member of each group does nothing.
+    pub consumer_paused: AtomicBool,
+    over: AtomicBool,
+}
+
+impl Run {
+    /// Whether clients should go on.
+    pub fn is_on(&self) -> bool {
+        !self.over.load(Ordering::Relaxed)
+    }
+
+    /// Records a wait that ran out as a hang. Returns whether all is well.
+    pub fn expect(&self, what: &str, waited: Result<()>) -> bool {
+        waited.map_err(|error| self.recorder.breakdown(format!("{what} {error:#}"))).is_ok()
+    }
+}
+
+pub async fn run(plan: Plan) -> Result<()> {
+    let recorder = Arc::new(Recorder::new());
+    let cluster = Cluster::found(&plan, recorder.clone()).await?;
+    let run = Arc::new(Run { plan, recorder, cluster, consumer_paused: false.into(), over: false.into() });
+    tokio::select! {
+        error = run.cluster.supervise() => return Err(error),
+        driven = drive(&run) => driven?,
+    }
+    run.cluster.look_for_panics()?;
+    let history = run.recorder.history();
+    report::write(&run.plan, &history, &loglane_checkers::check(&history, run.plan.recovery))
+}
+
+async fn drive(run: &Arc<Run>) -> Result<()> {
+    let patience = run.plan.patience();
+    let started = async {
+        shell::retry(patience, || run.cluster.all_ready()).await?;
+        shell::retry(patience, || workload::create_topics(run)).await
+    };
+    started.await.context("the cluster did not start")?;
+    let mut clients = JoinSet::new();
+    workload::start(run, &mut clients);
+    shell::retry(patience, || async { workload::served_since(run, Default::default()) })
+        .await
+        .context("the cluster never served")?;
+
+    let healthy = nemesis::strike(run).await?;
+    run.over.store(true, Ordering::Relaxed);
+    let patience = if healthy { patience } else { run.plan.recovery };
+    let stopped = async {
+        while let Some(ended) = clients.join_next().await {
+            ended?.context("a client failed")?;
+        }
+        anyhow::Ok(())
+    };
+    match tokio::time::timeout(patience, stopped).await {
+        Ok(stopped) => stopped?,
+        Err(_) => {
+            run.recorder.breakdown(format!("{} clients had no answer after {patience:?}", clients.len()))
+        }
+    }
+    clients.shutdown().await;
+    survey::record_the_end(run, patience).await;
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! Producers, consumers and an admin client of librdkafka.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use loglane_checkers::{Action, Outcome, Process};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+use tokio::task::JoinSet;
+
+use super::sends::{self, Draft, Sent};
+use super::topics::{self, Change};
+use super::{Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_topics};
+use crate::cluster::KAFKA_PORT;
+use crate::cluster::network::address;
+use crate::payload;
+use crate::run::Run;
+
+const POLL: Duration = Duration::from_millis(300);
+
+/// Waits are shortened, so that an outage is the cluster's and not the client's.
+fn config(run: &Run) -> ClientConfig {
+    let servers: Vec<_> =
+        run.cluster.members().into_iter().map(|id| format!("{}:{KAFKA_PORT}", address(id))).collect();
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", servers.join(","))
+        .set("socket.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string())
+        .set("socket.connection.setup.timeout.ms", "3000")
+        .set("reconnect.backoff.max.ms", "1000")
+        .set("topic.metadata.refresh.interval.ms", "3000")
+        .set("metadata.max.age.ms", "600000");
+    config
+}
+
+pub async fn produce(client: Client) -> Result<()> {
+    // After giving up on a record librdkafka starts a new epoch, and may then repeat others with any broker.
+    let producer: FutureProducer = config(&client.run)
+        .set("enable.idempotence", "true")
+        .set("message.timeout.ms", "0")
+        .set("request.timeout.ms", "2500")
+        .set("linger.ms", "1")
+        .create()?;
+    // Dropping the last handle blocks for a while, and this thread drives every other client.
+    let last = producer.clone();
+    let sent = sends::send_bursts(client, producer).await;
+    std::thread::spawn(move || drop(last));
+    sent
+}
+
+impl sends::Producer for FutureProducer {
+    const ROLE: &str = "a librdkafka producer";
+
+    async fn enqueue(&self, draft: &Draft<'_>) -> Result<impl Future<Output = Sent> + Send + use<>> {
+        let (key, body, header) = (draft.key(), draft.body(), payload::header(draft.value));
+        let headers = OwnedHeaders::new().insert(Header { key: payload::HEADER, value: Some(&header) });
+        let mut record = FutureRecord::to(draft.topic).partition(draft.index).headers(headers);
+        (record.key, record.payload) = (key.as_ref(), body.as_ref());
+        let delivery = self.send_result(record).map_err(|(error, _)| error);
+        Ok(async move {
+            let unknown = |error: &dyn std::fmt::Display| Outcome::Unknown(error.to_string());
+            // Refused at once: the producer has met a fatal error.
+            match delivery.map_err(|error| Outcome::Failed(error.to_string()))?.await {
+                Ok(Ok(delivery)) => Ok(Some(delivery.offset).filter(|offset| *offset >= 0)),
+                Ok(Err((error, _))) => Err(unknown(&error)),
+                Err(cancelled) => Err(unknown(&cancelled)),
+            }
+        })
+    }
+}
+
+/// Starts the consumers, a thread each.
+pub fn consume(client: &mut impl FnMut() -> Client, clients: &mut JoinSet<Result<()>>) {
+    let assigned = client();
+    clients.spawn_blocking(move || assign_and_seek(assigned));
+    for protocol in ["classic", "consumer"] {
+        for seat in 0..MEMBERS_PER_GROUP {
+            let member = client();
+            clients.spawn_blocking(move || subscribe(member, protocol, seat));
+        }
+    }
+}
+
+/// Records what one consumer is given.
+struct Witness {
+    run: Arc<Run>,
+    process: Process,
+    group: String,
+}
+
+impl ClientContext for Witness {}
+
+impl ConsumerContext for Witness {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        let Rebalance::Assign(partitions) = rebalance else { return };
+        for partition in partitions.elements() {
+            let key = self.run.recorder.key(partition.topic(), partition.partition());
+            let group = Some(self.group.clone());
+            self.run.recorder.observe(self.process, Action::Assign { key, from: None, group, epoch: None });
+        }
+    }
+}
+
+impl Witness {
+    /// A consumer that is told that its offset is out of range starts again, which shows as a backward poll.
+    fn consumer(run: &Arc<Run>, group: &str, config: &mut ClientConfig) -> Result<BaseConsumer<Self>> {
+        let process = run.recorder.new_process(&format!("a librdkafka consumer of {group}"));
+        config
+            .set("group.id", group)
+            .set("auto.offset.reset", "earliest")
+            .set("enable.auto.offset.store", "false")
+            .set("check.crcs", "true");
+        Ok(config.create_with_context(Self { run: run.clone(), process, group: group.to_owned() })?)
+    }
+
+    fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
+        let Self { run, process, .. } = &**consumer.context();
+        let message = consumer.poll(POLL)?.ok()?;
+        let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
+        let records = vec![(message.offset(), payload::read(header, message.payload()))];
+        run.recorder.observe(
+            *process,
+            Action::Poll { key: run.recorder.key(message.topic(), message.partition()), records },
+        );
+        Some(message)
+    }
+}
+
+/// Closing waits for the coordinator, which may be out of reach for long.
+fn close(consumer: BaseConsumer<Witness>) {
+    std::thread::spawn(move || drop(consumer));
+}
+
+fn assign_and_seek(mut client: Client) -> Result<()> {
+    let run = client.run.clone();
+    let consumer = Witness::consumer(&run, "no-group", config(&run).set("enable.auto.commit", "false"))?;
+    while run.is_on() {
+        let mut partitions = TopicPartitionList::new();
+        for (topic, index, from) in client.pick_places() {
+            partitions.add_partition_offset(topic, index, Offset::Offset(from))?;
+            let assign = Action::Assign {
+                key: run.recorder.key(topic, index),
+                from: Some(from),
+                group: None,
+                epoch: None,
+            };
+            run.recorder.observe(consumer.context().process, assign);
+        }
+        consumer.assign(&partitions)?;
+        let until = client.leaving_time();
+        while run.is_on() && run.recorder.now() < until {
+            Witness::poll(&consumer);
+        }
+        // What was fetched for the old positions must not be taken for an answer to the new.
+        consumer.unassign()?;
+        while consumer.poll(POLL).is_some() {}
+    }
+    close(consumer);
+    Ok(())
+}
+
+fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
+    let run = client.run.clone();
+    let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
+    let session = SESSION.as_millis().to_string();
+    let mut config = config(&run);
+    config
+        .set("group.protocol", protocol)
+        .set("max.poll.interval.ms", &session)
+        .set("auto.commit.interval.ms", "1000");
+    if protocol == "classic" {
+        let strategy = if run.plan.seed.is_multiple_of(2) { "range" } else { "cooperative-sticky" };
+        config.set("session.timeout.ms", &session).set("heartbeat.interval.ms", "500");
+        config.set("partition.assignment.strategy", strategy);
+    }
+    while run.is_on() {
+        let consumer = Witness::consumer(&run, &format!("queue-{protocol}"), &mut config)?;
+        consumer.subscribe(&topics)?;
+        let until = client.leaving_time();
+        while run.is_on() && run.recorder.now() < until {
+            if client.is_paused(seat) {
+                std::thread::sleep(POLL);
+            } else if let Some(message) = Witness::poll(&consumer) {
+                // This fails only if the partition has just been taken away.
+                _ = consumer.store_offset_from_message(&message);
+            }
+        }
+        close(consumer);
+    }
+    Ok(())
+}
+
+pub async fn change_topics(client: Client) -> Result<()> {
+    let admin: AdminClient<DefaultClientContext> = config(&client.run).create()?;
+    topics::churn(client, "kafka", &admin).await;
+    std::thread::spawn(move || drop(admin));
+    Ok(())
+}
+
+impl topics::Admin for AdminClient<DefaultClientContext> {
+    async fn change(&self, topic: &str, change: Change) -> Result<()> {
+        let options = AdminOptions::new()
+            .operation_timeout(Some(REQUEST_TIMEOUT))
+            .request_timeout(Some(REQUEST_TIMEOUT * 2));
+        let results = match change {
+            Change::Create(count) => {
+                self.create_topics(&[NewTopic::new(topic, count, TopicReplication::Fixed(-1))], &options)
+                    .await
+            }
+            Change::Grow(count) => {
+                self.create_partitions(&[NewPartitions::new(topic, count as usize)], &options).await
+            }
+            Change::Delete => self.delete_topics(&[topic], &options).await,
+        };
+        crate::wire::only(results?)?.map(drop).map_err(|(_, code)| anyhow!(code))
+    }
+}
