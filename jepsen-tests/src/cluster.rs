@@ -70,11 +70,19 @@ impl Cluster {
         Ok(id)
     }
 
-    /// Stops a node for good.
-    pub async fn retire(&self, id: NodeId) -> Result<()> {
+    /// Takes note that a node is no longer a member. Another fault may still be at work on its host.
+    pub fn retire(&self, id: NodeId) {
         self.with(id, |node| node.retired = true);
-        self.kill(id).await?;
-        Disk(id).discard().await
+    }
+
+    /// Stops the nodes that have retired, and frees their disks.
+    pub async fn clear_away(&self) -> Result<()> {
+        let retired: Vec<_> = self.nodes.lock().iter().filter(|(_, node)| node.retired).map(|(id, _)| *id).collect();
+        for id in retired.into_iter().filter(|&id| Disk(id).exists()) {
+            self.kill(id).await?;
+            Disk(id).discard().await?;
+        }
+        Ok(())
     }
 
     pub fn members(&self) -> Vec<NodeId> {
@@ -85,6 +93,16 @@ impl Cluster {
     pub fn anyone(&self) -> NodeId {
         let members = self.members();
         members[fastrand::usize(..members.len())]
+    }
+
+    /// The members' addresses, as a client is given them.
+    pub fn servers(&self, port: u16) -> String {
+        self.members().into_iter().map(|id| format!("{}:{port}", network::address(id))).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn grpc(&self) -> Result<loglane_client::Client> {
+        let builder = loglane_client::Client::builder(&self.servers(GRPC_PORT));
+        Ok(builder.timeout(Duration::from_secs(6)).silence_timeout(Duration::from_secs(3)).connect_lazy()?)
     }
 
     pub fn start(&self, id: NodeId) -> Result<()> {
@@ -147,7 +165,9 @@ impl Cluster {
         self.with(id, |node| node.may_exit = allowed);
     }
 
+    /// Nothing is expected of a node that has retired.
     pub async fn ready(&self, id: NodeId) -> Result<()> {
+        if self.with(id, |node| node.retired) { return Ok(()); }
         system::ready(self.plan.system, id).await.with_context(|| format!("node {id} is not ready"))
     }
 

@@ -172,7 +172,9 @@ pub async fn strike(run: &Run) -> Result<bool> {
         let excused = impaired.len() > plan.tolerance();
         let sound = try_join_all(strikes.into_iter().map(|strike| strike.carry_out(excused))).await?;
 
-        // The checker judges how long this takes. Here it only must not be for ever.
+        run.cluster.clear_away().await?;
+
+// The checker judges how long this takes. Here it only must not be for ever.
         let mended = run.recorder.now();
         let served = shell::retry(plan.patience(), || async { workload::served_since(run, mended) }).await;
         if !run.expect("service did not return", served) || sound.contains(&false) {

@@ -97,6 +97,11 @@ impl Recorder {
         ops.push(Op { process, start: now, end: now, action, outcome: Outcome::Ok });
     }
 
+    /// Records an op of which only the answer tells what it was.
+    pub fn succeeded(&self, process: Process, start: Duration, action: Action) {
+        self.state.lock().history.ops.push(Op { process, start, end: self.now(), action, outcome: Outcome::Ok });
+    }
+
     pub fn last_acknowledged(&self, key: Key) -> (Duration, Option<Offset>) {
         self.state.lock().acknowledged.get(&key).copied().unwrap_or_default()
     }

@@ -13,7 +13,7 @@ use kafka_protocol::records::RecordBatchDecoder;
 use loglane_checkers::{Action, Offset, Record};
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::NodeId;
+use crate::cluster::{NodeId, System};
 use crate::payload;
 use crate::run::Run;
 use crate::wire::{Wire, check, only, text, topic_name};
@@ -25,6 +25,11 @@ pub async fn healed(run: &Run) -> Result<()> {
     run.cluster.all_ready().await?;
     let mut wire = Wire::default();
     for node in run.cluster.members() {
+        if run.plan.system == System::Loglane {
+            // Kafka's metadata does not show the control lane.
+            let safety = run.cluster.grpc()?.admin().safe_to_stop(node).await?;
+            ensure!(safety.safe, "node {node} is not safe to stop: {:?}", safety.reasons);
+        }
         for (topic, partitions) in topics(&mut wire, node).await? {
             for MetadataResponsePartition { partition_index, leader_id, replica_nodes, isr_nodes, .. } in
                 partitions

@@ -1,5 +1,6 @@
 //! What clients do during a run.
 
+mod grpc;
 mod librdkafka;
 mod members;
 mod offsets;
@@ -127,7 +128,7 @@ pub fn start(run: &Arc<Run>, clients: &mut JoinSet<Result<()>>) {
                 clients.spawn(librdkafka::produce(client()));
                 librdkafka::consume(&mut client, clients);
             }
-            Workload::Grpc => {}
+            Workload::Grpc => grpc::start(&mut client, clients),
             Workload::Offsets => (0..3).for_each(|_| _ = clients.spawn(offsets::commit_and_read(client()))),
             Workload::Fencing => {
                 for seat in 0..MEMBERS_PER_GROUP {

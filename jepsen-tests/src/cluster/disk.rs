@@ -46,6 +46,10 @@ impl Disk {
         self.mount().await
     }
 
+    pub(super) fn exists(self) -> bool {
+        Path::new(&self.image()).exists()
+    }
+
     pub(super) async fn discard(self) -> Result<()> {
         self.unmount().await?;
         Ok(fs::remove_file(self.image())?)

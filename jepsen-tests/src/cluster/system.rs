@@ -39,7 +39,7 @@ fn settings(plan: &Plan) -> Vec<String> {
         "group.consumer.min.session.timeout.ms=1000",
         "group.consumer.session.timeout.ms=4000",
         "group.consumer.min.heartbeat.interval.ms=100",
-        "group.consumer.heartbeat.interval.ms=500",
+        "group.consumer.heartbeat.interval.ms=500", "log.retention.check.interval.ms=1000", "log.cleaner.backoff.ms=1000",
     ];
     let sized = [
         format!("default.replication.factor={}", plan.replicas),
@@ -103,6 +103,8 @@ fn loglane(plan: &Plan, id: NodeId, members: &[NodeId]) -> Command {
     };
     // Little is kept, so that reads come from the disk and a node that was away catches up by transfer.
     command.args(["--set=memory.budget.bytes=67108864", "--set=raft.log.retention.bytes=2097152"]);
+    command.args(["--set=log.scrub.interval.ms=10000", "--set=log.scrub.bytes.per.second=50000000"]);
+    command.arg("--set=log.erase.delay.ms=20000");
     command.args(settings(plan).iter().map(|setting| format!("--set={setting}")));
     command.env("LOGLANE_FLAW", plan.flaw.as_deref().unwrap_or_default());
     command

@@ -22,7 +22,7 @@ impl Strike<'_> {
             Fault::Join if members.len() < run.plan.nodes as usize + MOST_ADDED => self.join().await?,
             Fault::Join | Fault::Decommission if members.len() > run.plan.replicas => {
                 let node = members[self.random.usize(..members.len())];
-                self.decommission(node).await?;
+                self.decommission(node).await;
             }
             Fault::Decommission => self.join().await?,
             _ => self.move_partitions(members).await,
@@ -37,9 +37,20 @@ impl Strike<'_> {
         Ok(())
     }
 
-    async fn decommission(&mut self, node: NodeId) -> Result<()> {
+    async fn decommission(&mut self, node: NodeId) {
         (self.fault, self.victims) = (Fault::Decommission, vec![node]);
-        Ok(())
+        let run = self.run;
+        // Once it has left the cluster, it has nothing to run for.
+        run.cluster.allow_exit(node, true);
+        let drained = shell::retry(run.plan.patience(), || async {
+            let drain = run.cluster.grpc()?.admin().decommission(node).await?;
+            ensure!(drain.done, "{} partitions are left on node {node}", drain.partitions_left);
+            Ok(())
+        });
+        if run.expect("a decommission did not finish", drained.await) {
+            run.cluster.retire(node);
+        } else {
+            self.sound = false; }
     }
 
     async fn move_partitions(&mut self, mut members: Vec<NodeId>) {

@@ -17,7 +17,6 @@ use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_topics};
 use crate::cluster::KAFKA_PORT;
-use crate::cluster::network::address;
 use crate::payload;
 use crate::run::Run;
 
@@ -25,11 +24,9 @@ const POLL: Duration = Duration::from_millis(300);
 
 /// Waits are shortened, so that an outage is the cluster's and not the client's.
 fn config(run: &Run) -> ClientConfig {
-    let servers: Vec<_> =
-        run.cluster.members().into_iter().map(|id| format!("{}:{KAFKA_PORT}", address(id))).collect();
     let mut config = ClientConfig::new();
     config
-        .set("bootstrap.servers", servers.join(","))
+        .set("bootstrap.servers", run.cluster.servers(KAFKA_PORT))
         .set("socket.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string())
         .set("socket.connection.setup.timeout.ms", "3000")
         .set("reconnect.backoff.max.ms", "1000")
