@@ -77,7 +77,8 @@ impl Cluster {
 
     /// Stops the nodes that have retired, and frees their disks.
     pub async fn clear_away(&self) -> Result<()> {
-        let retired: Vec<_> = self.nodes.lock().iter().filter(|(_, node)| node.retired).map(|(id, _)| *id).collect();
+        let retired: Vec<_> =
+            self.nodes.lock().iter().filter(|(_, node)| node.retired).map(|(id, _)| *id).collect();
         for id in retired.into_iter().filter(|&id| Disk(id).exists()) {
             self.kill(id).await?;
             Disk(id).discard().await?;
@@ -97,7 +98,11 @@ impl Cluster {
 
     /// The members' addresses, as a client is given them.
     pub fn servers(&self, port: u16) -> String {
-        self.members().into_iter().map(|id| format!("{}:{port}", network::address(id))).collect::<Vec<_>>().join(",")
+        self.members()
+            .into_iter()
+            .map(|id| format!("{}:{port}", network::address(id)))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     pub fn grpc(&self) -> Result<loglane_client::Client> {
@@ -167,7 +172,9 @@ impl Cluster {
 
     /// Nothing is expected of a node that has retired.
     pub async fn ready(&self, id: NodeId) -> Result<()> {
-        if self.with(id, |node| node.retired) { return Ok(()); }
+        if self.with(id, |node| node.retired) {
+            return Ok(());
+        }
         system::ready(self.plan.system, id).await.with_context(|| format!("node {id} is not ready"))
     }
 

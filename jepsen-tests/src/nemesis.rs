@@ -174,7 +174,7 @@ pub async fn strike(run: &Run) -> Result<bool> {
 
         run.cluster.clear_away().await?;
 
-// The checker judges how long this takes. Here it only must not be for ever.
+        // The checker judges how long this takes. Here it only must not be for ever.
         let mended = run.recorder.now();
         let served = shell::retry(plan.patience(), || async { workload::served_since(run, mended) }).await;
         if !run.expect("service did not return", served) || sound.contains(&false) {

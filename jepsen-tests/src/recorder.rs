@@ -99,7 +99,13 @@ impl Recorder {
 
     /// Records an op of which only the answer tells what it was.
     pub fn succeeded(&self, process: Process, start: Duration, action: Action) {
-        self.state.lock().history.ops.push(Op { process, start, end: self.now(), action, outcome: Outcome::Ok });
+        self.state.lock().history.ops.push(Op {
+            process,
+            start,
+            end: self.now(),
+            action,
+            outcome: Outcome::Ok,
+        });
     }
 
     pub fn last_acknowledged(&self, key: Key) -> (Duration, Option<Offset>) {

@@ -26,7 +26,9 @@ fn it_says_that_it_needs_root() {
 
 #[test]
 fn it_refuses_a_plan_that_cannot_work() {
-    let run = |arguments: &str, reason| refuses(Command::new(HARNESS).arg("run").args(arguments.split(' ')), reason);
+    let run = |arguments: &str, reason| {
+        refuses(Command::new(HARNESS).arg("run").args(arguments.split(' ')), reason)
+    };
     run("--binary /no/such/file", "no binary at");
     run("--binary / --faults kill --without KILL", "leaves no fault");
     run("--system kafka", "needs --class-path");

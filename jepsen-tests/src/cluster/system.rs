@@ -39,7 +39,9 @@ fn settings(plan: &Plan) -> Vec<String> {
         "group.consumer.min.session.timeout.ms=1000",
         "group.consumer.session.timeout.ms=4000",
         "group.consumer.min.heartbeat.interval.ms=100",
-        "group.consumer.heartbeat.interval.ms=500", "log.retention.check.interval.ms=1000", "log.cleaner.backoff.ms=1000",
+        "group.consumer.heartbeat.interval.ms=500",
+        "log.retention.check.interval.ms=1000",
+        "log.cleaner.backoff.ms=1000",
     ];
     let sized = [
         format!("default.replication.factor={}", plan.replicas),

@@ -50,7 +50,8 @@ impl Strike<'_> {
         if run.expect("a decommission did not finish", drained.await) {
             run.cluster.retire(node);
         } else {
-            self.sound = false; }
+            self.sound = false;
+        }
     }
 
     async fn move_partitions(&mut self, mut members: Vec<NodeId>) {

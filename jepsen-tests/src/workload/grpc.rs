@@ -34,7 +34,8 @@ pub fn start(client: &mut impl FnMut() -> Client, clients: &mut JoinSet<Result<(
 
 async fn produce(client: Client) -> Result<()> {
     let (run, connection) = (&client.run, client.run.cluster.grpc()?);
-    let build = || async { Ok(connection.producer().delivery_timeout(Duration::from_secs(86_400)).build().await?) };
+    let build =
+        || async { Ok(connection.producer().delivery_timeout(Duration::from_secs(86_400)).build().await?) };
     let producer = shell::retry(run.plan.patience(), build).await?;
     sends::send_bursts(client, producer).await
 }
@@ -58,14 +59,17 @@ impl sends::Producer for Producer {
 async fn assign_and_seek(mut client: Client) -> Result<()> {
     let (run, connection) = (client.run.clone(), client.run.cluster.grpc()?);
     while client.pace(200).await {
-        let (process, places) = (run.recorder.new_process("a gRPC consumer of no group"), client.pick_places());
+        let (process, places) =
+            (run.recorder.new_process("a gRPC consumer of no group"), client.pick_places());
         let assignments = places.iter().map(|&(topic, index, from)| {
             let key = run.recorder.key(topic, index);
             run.recorder.observe(process, Action::Assign { key, from: Some(from), group: None, epoch: None });
             Assignment::partition(TopicPartition::new(topic, index)).starting_at(Position::Offset(from))
         });
         let assignments: Vec<_> = assignments.collect();
-        let Ok(mut consumer) = connection.consumer().reset(Reset::Earliest).assign(assignments).await else { continue };
+        let Ok(mut consumer) = connection.consumer().reset(Reset::Earliest).assign(assignments).await else {
+            continue;
+        };
         let until = client.leaving_time();
         while run.is_on() && run.recorder.now() < until && poll(&run, process, &mut consumer, false).await {}
     }
@@ -102,8 +106,12 @@ async fn poll(run: &Run, process: Process, consumer: &mut Consumer, is_member: b
     match timeout(POLL, consumer.next_event()).await {
         Ok(Ok(Event::Records(records))) => {
             for record in records {
-                let records = vec![(record.offset(), payload::read(record.header(payload::HEADER), record.value()))];
-                recorder.observe(process, Action::Poll { key: recorder.key(record.topic(), record.partition()), records });
+                let records =
+                    vec![(record.offset(), payload::read(record.header(payload::HEADER), record.value()))];
+                recorder.observe(
+                    process,
+                    Action::Poll { key: recorder.key(record.topic(), record.partition()), records },
+                );
             }
         }
         Ok(Ok(Event::Assigned(claims))) if is_member => {
@@ -127,7 +135,8 @@ async fn commit(run: &Run, process: Process, consumer: &mut Consumer) {
     let start = run.recorder.now();
     for claim in consumer.commit().await.unwrap_or_default() {
         let key = run.recorder.key(&claim.partition.topic, claim.partition.partition);
-        let commit = Action::Commit { group: GROUP.to_owned(), key, offset: claim.offset, epoch: Some(claim.epoch) };
+        let commit =
+            Action::Commit { group: GROUP.to_owned(), key, offset: claim.offset, epoch: Some(claim.epoch) };
         run.recorder.succeeded(process, start, commit);
     }
 }
