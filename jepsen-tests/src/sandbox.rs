@@ -19,7 +19,8 @@ use crate::{run, shell};
 /// Where a run keeps its disks and settings. It exists only in the run's mount namespace.
 pub const SCRATCH: &str = "/run";
 
-const PROGRAMS: [(&str, &str); 7] = [
+const PROGRAMS: [(&str, &str); 8] = [
+    ("setsid", "util-linux"),
     ("unshare", "util-linux"),
     ("nsenter", "util-linux"),
     ("setpriv", "util-linux"),

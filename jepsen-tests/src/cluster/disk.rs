@@ -138,6 +138,8 @@ impl Disk {
     fn some_file(self, random: &mut Rng) -> Result<(PathBuf, u64)> {
         let mut files = Vec::new();
         list_files(Path::new(&self.data()), &mut files)?;
+        // Loglane's reserve is only there to take up room.
+        files.retain(|(path, _)| !path.ends_with("reserve"));
         files.sort();
         let by_size = random.u8(..4) != 0;
         let weight = |length: u64| if by_size { length } else { 1 };

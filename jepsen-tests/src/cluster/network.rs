@@ -43,10 +43,11 @@ pub async fn make_host(id: NodeId) -> Result<()> {
     Ok(())
 }
 
-/// A command that runs its arguments on a node's host.
+/// A command that runs its arguments on a node's host, in a session of its own as a service has. The kernel shares the
+/// processor out by session, so the clients' many threads do not starve it.
 pub fn command_on(id: NodeId) -> Command {
-    let mut command = Command::new("nsenter");
-    command.args(enter(id).split(' ').skip(1));
+    let mut command = Command::new("setsid");
+    command.args(enter(id).split(' '));
     command
 }
 

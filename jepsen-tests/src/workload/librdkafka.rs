@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use loglane_checkers::{Action, Outcome, Process};
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
@@ -37,12 +38,14 @@ fn config(run: &Run) -> ClientConfig {
 
 pub async fn produce(client: Client) -> Result<()> {
     // After giving up on a record librdkafka starts a new epoch, and may then repeat others with any broker.
-    let producer: FutureProducer = config(&client.run)
+    let producer: FutureProducer<EpochLog> = config(&client.run)
+        .set("debug", "eos")
+        .set_log_level(RDKafkaLogLevel::Debug)
         .set("enable.idempotence", "true")
         .set("message.timeout.ms", "0")
         .set("request.timeout.ms", "2500")
         .set("linger.ms", "1")
-        .create()?;
+        .create_with_context(EpochLog(client.run.clone()))?;
     // Dropping the last handle blocks for a while, and this thread drives every other client.
     let last = producer.clone();
     let sent = sends::send_bursts(client, producer).await;
@@ -50,7 +53,18 @@ pub async fn produce(client: Client) -> Result<()> {
     sent
 }
 
-impl sends::Producer for FutureProducer {
+/// Logs why a producer starts a new epoch, which is the first thing to know about a duplicate.
+struct EpochLog(Arc<Run>);
+
+impl ClientContext for EpochLog {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        if matches!(facility, "DRAIN" | "ERRSEQ" | "UNKPID" | "FATAL") {
+            self.0.recorder.say(format_args!("librdkafka {facility} {message}"));
+        }
+    }
+}
+
+impl sends::Producer for FutureProducer<EpochLog> {
     const ROLE: &str = "a librdkafka producer";
 
     async fn enqueue(&self, draft: &Draft<'_>) -> Result<impl Future<Output = Sent> + Send + use<>> {
