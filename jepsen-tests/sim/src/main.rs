@@ -57,7 +57,7 @@ enum Command {
     /// Run one schedule, and explain what went wrong in it
     Replay {
         seed: u64,
-        /// What to log, as in `info` or `info,loglane_sim=debug`
+        /// What to log, as in `loglane=info` for the nodes and the faults, or `ops=info` for the clients
         #[arg(long, default_value = "off")]
         log: EnvFilter,
         /// Where the nodes' indexes go for the run. Memory-backed is fastest

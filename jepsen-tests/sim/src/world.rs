@@ -88,7 +88,7 @@ impl World {
     /// Notes an op that ends now.
     pub fn note(&self, process: Process, start: Duration, action: Action, outcome: Outcome) {
         let op = Op { process, start, end: self.now(), action, outcome };
-        tracing::debug!("{op}");
+        tracing::info!(target: "ops", "{op}");
         self.history.borrow_mut().ops.push(op);
     }
 

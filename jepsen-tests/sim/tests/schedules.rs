@@ -20,3 +20,37 @@ fn a_run_depends_on_its_seed_alone() {
     assert_eq!(first, again);
     assert_ne!(first, other);
 }
+
+/// A release build has no flaws to switch on.
+#[cfg(debug_assertions)]
+mod broken_builds {
+    use super::sim;
+
+    /// Which seed is the first to show a flaw changes with the code.
+    #[track_caller]
+    fn assert_caught(flaw: &str, anomaly: &str) {
+        let catches =
+            |seed: u32| sim(&["replay", &seed.to_string()], flaw).1.contains(&format!("\n{anomaly}:"));
+        assert!((0..200).any(catches), "no schedule shows {flaw} as {anomaly}");
+    }
+
+    #[test]
+    fn an_answer_before_the_sync_loses_writes() {
+        assert_caught("answer-before-sync", "lost-write");
+    }
+
+    #[test]
+    fn a_commit_without_a_majority_loses_writes() {
+        assert_caught("commit-without-majority", "lost-write");
+    }
+
+    #[test]
+    fn retries_without_deduplication_are_duplicates() {
+        assert_caught("no-deduplication", "duplicate");
+    }
+
+    #[test]
+    fn without_fencing_a_replaced_member_commits() {
+        assert_caught("no-fencing", "fenced-commit");
+    }
+}

@@ -10,7 +10,7 @@ use loglane_broker::offsets::{Query, Seek};
 use loglane_broker::{Broker, Error};
 use loglane_checkers::{Action, Key, Outcome, Partition, Process, Record};
 use loglane_io::Chunk;
-use loglane_records::{NodeId, Offset, batches};
+use loglane_records::{LeaderEpoch, NodeId, Offset, batches};
 use tokio_util::sync::CancellationToken;
 
 use super::{Guess, topic_of};
@@ -136,11 +136,13 @@ async fn fetch(
     let fetched =
         subscription.fetch(limits, &CancellationToken::new(), |bytes| async move { Unlimited(bytes) }).await;
 
-    let mut page = Page { records: Vec::new(), next: offset };
+    let (mut page, mut epoch) = (Page { records: Vec::new(), next: offset }, LeaderEpoch(0));
     for chunk in fetched.into_iter().next().ok_or(Error::NotLeader)?.outcome?.records {
         let Chunk::Memory(bytes) = chunk else { unreachable!("the subscription reads into memory") };
         for batch in batches(&bytes).map(|batch| batch.expect("a node serves whole batches")) {
             assert!(batch.crc_matches(), "a node served a damaged batch of {partition}");
+            assert!(batch.leader_epoch() >= epoch, "the leader epoch of {partition} went back");
+            epoch = batch.leader_epoch();
             let read = batch.for_each_record(|mut record| {
                 let value = record.headers.next().and_then(|(_, value)| value?.try_into().ok());
                 let value = u64::from_be_bytes(value.expect("every record carries its value"));

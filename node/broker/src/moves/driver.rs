@@ -115,7 +115,9 @@ impl Broker {
             }
             Some(())
         });
-        adopt.await
+        adopt.await?;
+        tracing::info!(count = cargo.len(), from = %convoy.from, to = %convoy.to.id(), "moved partitions between lanes");
+        Some(())
     }
 
     async fn stow_groups(&self, convoy: &Convoy, it: &Cargo) -> Option<()> {
