@@ -80,7 +80,7 @@ impl Identity {
         Err(StartError::OtherFounders { dir, found: list(founders()), expected: list(config.peers.keys()) })
     }
 
-    fn to_text(&self) -> String {
+    pub fn to_text(&self) -> String {
         let mut text = format!("format={FORMAT}\nreplica={}\nfounded={}\n", self.me, self.founded);
         if let Some(Manifest { cluster_id, founders }) = &self.manifest {
             text += &format!("cluster={cluster_id}\nfounders={}\n", list(founders));
@@ -88,6 +88,15 @@ impl Identity {
         text += &format!("book={}\n", URL_SAFE_NO_PAD.encode(BookMsg::from(&self.book).encode_to_vec()));
         let checksum = crc_fast::crc32_iscsi(text.as_bytes());
         text + &format!("checksum={checksum:08x}\n")
+    }
+
+    /// Ignores the checksum. The error is a format newer than this build's.
+    pub fn parse(text: &str) -> Result<Option<Self>, u32> {
+        let fields: BTreeMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
+        match fields.get("format").and_then(|format| format.parse().ok()) {
+            Some(found) if found > FORMAT => Err(found),
+            _ => Ok(Self::from_fields(&fields)),
+        }
     }
 
     fn from_fields(fields: &BTreeMap<&str, &str>) -> Option<Self> {
@@ -171,13 +180,8 @@ impl DataDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(source) => return Err(StartError::Io { path, source }),
         };
-        let fields: BTreeMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
-        match fields.get("format").and_then(|format| format.parse().ok()) {
-            Some(found) if found > FORMAT => {
-                Err(StartError::NewerFormat { dir: self.path.clone(), found, known: FORMAT })
-            }
-            _ => Ok(Identity::from_fields(&fields).filter(|identity| identity.to_text() == text)),
-        }
+        let newer = |found| StartError::NewerFormat { dir: self.path.clone(), found, known: FORMAT };
+        Ok(Identity::parse(&text).map_err(newer)?.filter(|identity| identity.to_text() == text))
     }
 
     /// Whether both files say exactly this.

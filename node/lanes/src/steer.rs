@@ -23,6 +23,8 @@ use crate::{Fatal, Replica};
 const HEAD_START: Duration = Duration::from_millis(500);
 /// A run outlasts its lease by this long. It takes nothing new meanwhile, but keeps its working state.
 const LAPSE_PATIENCE: Duration = Duration::from_secs(1);
+/// How often a follower with a live leader looks around, besides when its vote or the directory changes.
+const DOZE: Duration = Duration::from_millis(500);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
 /// How often a follower whose leader has gone looks whether its turn to campaign has come.
 const VIGIL: Duration = Duration::from_millis(10);
@@ -76,7 +78,7 @@ pub(crate) async fn propose(core: Arc<Core>) {
 /// Starts and ends runs as Raft's leadership comes and goes, and tells the cluster.
 pub(crate) async fn follow_raft(core: Arc<Core>) {
     let (mut metrics, mut votes) = (core.raft.metrics(), core.raft.watch_vote_progress());
-    let mut in_sync = InSync::default();
+    let (mut in_sync, mut changes, mut is_calm) = (InSync::default(), core.link.directory.changes(), false);
     let (mut announced, mut membership, mut last_campaign) = (None, None, Instant::now());
     loop {
         let settled = core.shared.settled.notified();
@@ -110,13 +112,23 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
 
         // Metrics change with every entry, so they are watched only while a run is about to start.
         let starting = term.is_none() && core.metrics(|m| m.state.is_leader() || m.state.is_candidate());
-        tokio::select! {
+        // Metrics lag behind the vote, so only a quiet round shows that this replica merely follows.
+        let follows = is_calm && core.metrics(|m| m.current_leader.is_some_and(|leader| leader != m.id));
+        let pause = if turn.is_some() {
+            VIGIL
+        } else if follows {
+            DOZE
+        } else {
+            HEARTBEAT
+        };
+        is_calm = tokio::select! {
             biased;
-            () = sleep(if turn.is_some() { VIGIL } else { HEARTBEAT }) => {}
-            Ok(()) = votes.changed() => {}
-            Ok(()) = metrics.changed(), if starting => {}
-            () = settled, if starting => {}
-        }
+            () = sleep(pause) => true,
+            Ok(()) = votes.changed() => false,
+            Ok(()) = changes.changed(), if follows => false,
+            Ok(()) = metrics.changed(), if starting => false,
+            () = settled, if starting => false,
+        };
     }
 }
 

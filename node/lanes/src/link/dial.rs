@@ -27,7 +27,7 @@ async fn redial(link: &Link, peer: &Peer, channel: Channel) {
     let mut pause = FIRST_PAUSE;
     loop {
         let redial = peer.redial.notified();
-        if let Some((wire, boot)) = link.dial(peer, channel).await {
+        if let Some((wire, boot)) = link.dial(peer, channel, pause == LONGEST_PAUSE).await {
             let (requests, queue) = mpsc::unbounded_channel();
             *peer.line(channel).lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
             link.directory.touch();

@@ -44,11 +44,16 @@ pub(super) async fn hear(wire: &mut Wire) -> io::Result<Hello> {
 
 impl Link {
     /// Opens a connection to the peer, if it is there and both accept each other.
-    pub(super) async fn dial(&self, to: &Peer, channel: Channel) -> Option<(Wire, Boot)> {
+    pub(super) async fn dial(&self, to: &Peer, channel: Channel, is_retry: bool) -> Option<(Wire, Boot)> {
         let (was_founded, address) = (*self.founded.borrow(), self.roster.lock().address(to.node)?);
         let boots = self.roster.lock().last_boots(to.node);
         let exchange = introduce(&*self.network, &address, || self.roster.lock().hello(channel));
-        let (mut wire, hello) = timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?.ok()?;
+        let Ok(Ok((mut wire, hello))) = timeout(HANDSHAKE_TIMEOUT, exchange).await else {
+            if is_retry && self.directory.is_alive(to.node) {
+                to.complain(format!("it dials this node, but does not answer at its address {address:?}"));
+            }
+            return None;
+        };
         let peer = Boot::from(&hello);
         if peer.replica.node != to.node {
             to.complain(format!("node {} answers at its address", peer.replica.node));

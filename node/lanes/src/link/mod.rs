@@ -2,6 +2,8 @@
 
 mod admission;
 mod dial;
+#[cfg(test)]
+mod fuzz;
 mod handshake;
 pub(crate) mod message;
 pub(crate) mod network;

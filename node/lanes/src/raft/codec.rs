@@ -70,7 +70,11 @@ impl Proposal {
     }
 
     pub fn requirements(&self) -> io::Result<Vec<Requirement>> {
-        self.trailer().map_or(Ok(Vec::new()), |trailer| Ok(Requirements::decode(trailer)?.all))
+        match self.trailer() {
+            Some(trailer) => Ok(Requirements::decode(trailer)?.all),
+            None if self.0[0] == REQUIRING => Err(io::Error::other("an entry's requirements are cut off")),
+            None => Ok(Vec::new()),
+        }
     }
 
     fn trailer(&self) -> Option<&[u8]> {

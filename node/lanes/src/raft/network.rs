@@ -340,12 +340,11 @@ fn refused(reply: Message) -> RPCError<Types> {
     }
 }
 
-pub(crate) async fn answer_append(core: &Core, append: Append, mut body: Bytes) -> io::Result<Outgoing> {
-    if core.turns_away(body.len()) {
-        Box::pin(tokio::time::sleep(FULL_PAUSE)).await;
-        return Err(io::Error::other("the follower's disk is nearly full"));
-    }
+pub(crate) fn decode_append(append: Append, mut body: Bytes) -> io::Result<AppendEntriesRequest<Types>> {
     let prev_log_id: Option<LogId> = append.previous.map(Into::into);
+    if prev_log_id.is_some_and(|previous| previous.index > i64::MAX as u64) {
+        return Err(io::Error::other("an append's index is out of range"));
+    }
     let entry = |(head, index): (EntryHead, u64)| {
         if body.len() < head.len as usize {
             return Err(io::Error::other("an append's body is too short"));
@@ -353,7 +352,7 @@ pub(crate) async fn answer_append(core: &Core, append: Append, mut body: Bytes) 
         let id = EntryId { term: Term(head.term), index: LogIndex(index) };
         codec::decode_entry(loglane_store::Entry { id, payload: body.split_to(head.len as usize) })
     };
-    let request = AppendEntriesRequest {
+    Ok(AppendEntriesRequest {
         vote: append.vote.into(),
         prev_log_id,
         entries: append
@@ -363,7 +362,15 @@ pub(crate) async fn answer_append(core: &Core, append: Append, mut body: Bytes) 
             .map(entry)
             .collect::<Result<_, _>>()?,
         leader_commit: append.committed.map(Into::into),
-    };
+    })
+}
+
+pub(crate) async fn answer_append(core: &Core, append: Append, body: Bytes) -> io::Result<Outgoing> {
+    if core.turns_away(body.len()) {
+        Box::pin(tokio::time::sleep(FULL_PAUSE)).await;
+        return Err(io::Error::other("the follower's disk is nearly full"));
+    }
+    let request = decode_append(append, body)?;
     let mut appended = Appended { is_tailed: core.is_tailed(), ..Appended::default() };
     match core.raft.append_entries(request).await.map_err(io::Error::other)? {
         Ok(matched) => appended.matched = matched.map(Into::into),

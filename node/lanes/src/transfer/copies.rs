@@ -100,8 +100,9 @@ impl<M: Machine + ?Sized> State<M> {
         let mut index = store.index();
         for partition in index.partitions() {
             match starts.get(&partition) {
-                Some(&start) if start < index.end(partition) => index.trim(partition, start),
-                _ => {
+                Some(Offset(0)) => {}
+                Some(&start) => index.trim(partition, start),
+                None => {
                     index.remove(partition);
                     self.copies.forfeited.insert(partition);
                 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use loglane_io::offload;
 use loglane_records::LogIndex;
-use loglane_store::Store;
+use loglane_store::{Row, Store};
 use prost::Message as _;
 use tokio::time::{Instant, sleep};
 use tracing::info;
@@ -32,7 +32,7 @@ const RELAPSE: Duration = Duration::from_secs(30);
 const FULL_PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(prost::Message)]
-struct ImageMsg {
+pub(crate) struct ImageMsg {
     #[prost(message, repeated, tag = "1")]
     holdings: Vec<HoldingMsg>,
     #[prost(message, repeated, tag = "2")]
@@ -45,6 +45,15 @@ struct RowMsg {
     key: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     value: Vec<u8>,
+}
+
+impl ImageMsg {
+    pub fn new(holdings: Vec<Holding>, rows: Vec<Row>) -> Self {
+        Self {
+            holdings: holdings.into_iter().map(Into::into).collect(),
+            rows: rows.into_iter().map(|(key, value)| RowMsg { key, value }).collect(),
+        }
+    }
 }
 
 /// The lane's state now. It is checkpointed and read back on a helper thread, so that the lane's lock is
@@ -65,11 +74,7 @@ pub(crate) async fn make_image(shared: &Shared, store: &Store) -> io::Result<(Sn
         if apply::stored_meta(&rows).map_err(io::Error::other)?.last_log_id != meta.last_log_id {
             return Err(io::Error::other("another checkpoint came in between"));
         }
-        let image = ImageMsg {
-            holdings: holdings.into_iter().map(Into::into).collect(),
-            rows: rows.into_iter().map(|(key, value)| RowMsg { key, value }).collect(),
-        };
-        Ok((meta, image.encode_to_vec().into()))
+        Ok((meta, ImageMsg::new(holdings, rows).encode_to_vec().into()))
     };
     offload(encode).await?
 }

@@ -138,12 +138,11 @@ impl<'a> Puller<'a> {
     /// `None` if the replica has all of it.
     fn ask_for(&mut self, holding: Holding) -> Option<Asked> {
         let (shared, Holding { partition, offsets, .. }) = (&self.into.shared, &holding);
-        if offsets.is_empty() {
-            return None;
-        }
         let mut state = shared.state.lock();
         let mut end = shared.store.index().end(*partition);
-        if state.copies.forfeited.contains(partition) || (Offset(0) < end && end < offsets.start) {
+        if state.copies.forfeited.contains(partition)
+            || (Offset(0) < end && end < offsets.start && !offsets.is_empty())
+        {
             self.drop_copy(&mut state, *partition);
             end = Offset(0);
         }

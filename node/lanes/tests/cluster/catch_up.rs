@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use loglane_records::Offset;
+use loglane_store::Compaction;
 use tokio::time::{Instant, sleep};
 
 use crate::KEEP_ALL;
@@ -139,4 +140,45 @@ async fn a_quiet_lane_is_purged_by_age() {
         host.set_raft_log_age(Duration::from_secs(2));
         eventually("every entry is purged", || lane.store().purged() == lane.store().last()).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_does_not_outlive_its_tombstone_on_a_node_that_was_away() {
+    let mut cluster = Cluster::start(9, RETENTION_BYTES).await;
+    let Running { host, lane } = cluster.node(0).clone();
+    let put = async |key: &str, number: Option<u64>| {
+        let value = number.map(|number| journal::value(number, 100 << 10));
+        let (_, ticket) = journal::draft_record(&lane, Some(key.as_bytes()), value.as_deref()).unwrap();
+        ticket.committed().await.unwrap();
+    };
+    put("deleted", Some(1)).await;
+    put("kept", Some(2)).await;
+    eventually("node 2 has both", || cluster.node(2).lane.lock().end.0 == 2).await;
+    cluster.stop(2).await;
+    put("deleted", None).await;
+    for number in 3..=10 {
+        put("changing", Some(number)).await;
+    }
+    journal::change(&lane, |holding| holding.clean = Offset(5)).await;
+    eventually("the log is purged", || lane.store().purged().is_some_and(|purged| purged.index.0 > 6)).await;
+    host.checkpoint().await.unwrap();
+    let rules = Compaction {
+        lane: lane.store().clone(),
+        partition: PARTITION,
+        clean: Offset(5),
+        cleanable_ms: 0,
+        ripe_ms: 0,
+        overdue_ms: Some(0),
+        min_dirty_ratio: 0.0,
+    };
+    // The value goes in one pass, and its tombstone in the next.
+    for _ in 0..2 {
+        host.store().compact(vec![rules.clone()], 0, 1 << 20, u64::MAX).await.unwrap();
+    }
+    assert_eq!(journal::read_from(host.store(), &lane, Offset(0)).await.unwrap(), [2, 10]);
+
+    cluster.boot(&[2]).await;
+    let Running { host, lane } = cluster.node(2);
+    eventually("it catches up", || lane.lock().end.0 == 11).await;
+    assert_eq!(journal::read_from(host.store(), lane, Offset(0)).await.unwrap(), [2, 10]);
 }

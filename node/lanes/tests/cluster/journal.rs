@@ -114,13 +114,21 @@ pub async fn change(lane: &Lane<Journal>, change: impl FnOnce(&mut Holding)) {
 
 /// Drafts a record of `bytes` bytes that starts with `number`.
 pub fn draft(lane: &Lane<Journal>, number: u64, bytes: usize) -> Result<(Offset, Ticket), NotLeader> {
+    draft_record(lane, None, Some(&value(number, bytes)))
+}
+
+pub fn draft_record(
+    lane: &Lane<Journal>,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+) -> Result<(Offset, Ticket), NotLeader> {
     let mut leader = lane.lead()?;
     let epoch = leader.term().into();
     let (journal, draft) = leader.split();
     let offset = journal.drafted_end;
     journal.drafted_end = offset + 1;
     let mut builder = BatchBuilder::new();
-    builder.push(0, None, Some(&value(number, bytes)));
+    builder.push(0, key, value);
     builder.finish().write_to(draft, offset, epoch);
     Ok((offset, leader.ticket()))
 }
@@ -162,6 +170,10 @@ async fn read_range(store: &Store, lane: &Lane<Journal>, offsets: Range<Offset>)
     Ok(numbers)
 }
 
+/// 0 for a tombstone.
 fn number(batch: Batch<'_>) -> u64 {
-    batch.for_each_record(|record| ControlFlow::Break(record.value.unwrap().get_u64())).unwrap().unwrap()
+    batch
+        .for_each_record(|record| ControlFlow::Break(record.value.map_or(0, |mut value| value.get_u64())))
+        .unwrap()
+        .unwrap()
 }
