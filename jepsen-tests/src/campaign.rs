@@ -58,7 +58,7 @@ struct Flaw {
     symptoms: &'static [Kind],
 }
 
-const LOSS: &[Kind] = &[Kind::LostWrite, Kind::UnseenWrite, Kind::ConflictingOffset];
+const LOSS: &[Kind] = &[Kind::LostWrite, Kind::ConflictingOffset];
 
 const FLAWS: [Flaw; 4] = [
     Flaw {
@@ -110,6 +110,8 @@ async fn hunt(common: &Common, flaw: &Flaw) -> Result<Option<String>> {
         system: System::Loglane,
         class_path: None,
         seconds: 1,
+        // A broken cluster may never recover, and that is not what is being asked.
+        recovery: 3,
         nodes: Some(3),
         faults: vec![flaw.fault],
         without: Vec::new(),
@@ -120,6 +122,7 @@ async fn hunt(common: &Common, flaw: &Flaw) -> Result<Option<String>> {
     for attempt in 0..ATTEMPTS {
         let mut plan = options.plan(u64::from(common.seed) + attempt)?;
         plan.duration += Duration::from_secs(5 * attempt);
+        plan.recovery *= 1 << attempt;
         plan.flaw = Some(flaw.name.to_owned());
         plan.out.set_file_name(flaw.name);
         sandbox::check_machine(&plan).await?;

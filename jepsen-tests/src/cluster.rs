@@ -39,8 +39,8 @@ struct Node {
     child: Option<Child>,
     /// When the supervisor is to start it again.
     restart: Option<Instant>,
-    /// A fault is under way that it may answer by exiting with an error.
-    may_exit: bool,
+    /// How many faults are under way that it may answer by exiting.
+    reasons_to_exit: u8,
     /// It has exited without cause. Once is enough to report.
     complained: bool,
     retired: bool,
@@ -166,8 +166,9 @@ impl Cluster {
         Ok(())
     }
 
+    /// Each permission is withdrawn by one call with `false`.
     pub fn allow_exit(&self, id: NodeId, allowed: bool) {
-        self.with(id, |node| node.may_exit = allowed);
+        self.with(id, |node| if allowed { node.reasons_to_exit += 1 } else { node.reasons_to_exit -= 1 });
     }
 
     /// Nothing is expected of a node that has retired.
@@ -208,7 +209,7 @@ impl Cluster {
         let what =
             format!("node {id} ended by itself ({status}): {}", log.lines().last().unwrap_or_default());
         let excused = self.with(id, |node| {
-            node.may_exit && matches!(status.code(), Some(0 | 1))
+            node.reasons_to_exit > 0 && matches!(status.code(), Some(0 | 1))
                 || std::mem::replace(&mut node.complained, true)
         });
         if excused { self.recorder.say(what) } else { self.recorder.breakdown(what) }

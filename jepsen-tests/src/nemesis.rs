@@ -228,7 +228,7 @@ impl<'a> Strike<'a> {
             CutClients | LoseAnswers | PowerLoss => random.usize(1..members.len()),
             FullDisk => random.usize(1..=members.len()),
             PartitionAll | KillAll | RollingRestart | PowerLossAll | ClockSkew => members.len(),
-            PauseConsumer | Move | Join => 0,
+            PauseConsumer | Move | Join | Decommission => 0,
             _ => 1,
         };
         let rest = members.split_off(count);

@@ -22,9 +22,6 @@ pub struct Common {
     /// Decides the faults and their victims.
     #[arg(long, default_value_t = 1)]
     pub seed: u32,
-    /// Service must return within this many seconds once a majority can talk. A node gets four times that to heal.
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
-    pub recovery: u64,
 }
 
 #[derive(Args, Clone)]
@@ -39,6 +36,9 @@ pub struct Options {
     /// No new fault starts after this many seconds.
     #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=900))]
     pub seconds: u64,
+    /// Service must return within this many seconds once a majority can talk. A node gets four times that to heal.
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    pub recovery: u64,
     /// How many nodes found the cluster [default: 3, and 5 for every fourth seed]
     #[arg(long, value_parser = clap::value_parser!(i32).range(3..=5))]
     pub nodes: Option<i32>,
@@ -99,7 +99,7 @@ impl Options {
             nodes,
             replicas: if nodes == 5 && seed.is_multiple_of(8) { 5 } else { 3 },
             duration: Duration::from_secs(self.seconds),
-            recovery: Duration::from_secs(self.common.recovery),
+            recovery: Duration::from_secs(self.recovery),
             faults,
             alone: self.alone,
             workloads: chosen(&self.workloads, |workload| {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::task::JoinSet;
@@ -10,6 +11,9 @@ use crate::cluster::Cluster;
 use crate::plan::Plan;
 use crate::recorder::Recorder;
 use crate::{nemesis, report, shell, survey, workload};
+
+/// How long each step before the first fault may take.
+pub const STARTUP: Duration = Duration::from_secs(180);
 
 /// What the parts of a run share.
 pub struct Run {
@@ -47,21 +51,20 @@ pub async fn run(plan: Plan) -> Result<()> {
 }
 
 async fn drive(run: &Arc<Run>) -> Result<()> {
-    let patience = run.plan.patience();
     let started = async {
-        shell::retry(patience, || run.cluster.all_ready()).await?;
-        shell::retry(patience, || workload::create_topics(run)).await
+        shell::retry(STARTUP, || run.cluster.all_ready()).await?;
+        shell::retry(STARTUP, || workload::create_topics(run)).await
     };
     started.await.context("the cluster did not start")?;
     let mut clients = JoinSet::new();
     workload::start(run, &mut clients);
-    shell::retry(patience, || async { workload::served_since(run, Default::default()) })
+    shell::retry(STARTUP, || async { workload::served_since(run, Default::default()) })
         .await
         .context("the cluster never served")?;
 
     let healthy = nemesis::strike(run).await?;
     run.over.store(true, Ordering::Relaxed);
-    let patience = if healthy { patience } else { run.plan.recovery };
+    let patience = if healthy { run.plan.patience() } else { run.plan.recovery };
     let stopped = async {
         while let Some(ended) = clients.join_next().await {
             ended?.context("a client failed")?;

@@ -77,7 +77,7 @@ pub async fn launch(plan: &Plan) -> Result<Summary> {
         .stderr(log)
         .kill_on_drop(true)
         .spawn()?;
-    let limit = plan.duration + plan.patience() * 10;
+    let limit = run::STARTUP * 3 + plan.duration + plan.patience() * 10;
     let status = tokio::time::timeout(limit, child.wait())
         .await
         .with_context(|| format!("the harness hung for {limit:?}; see {}", log_path.display()))??;

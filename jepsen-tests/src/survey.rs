@@ -18,6 +18,8 @@ use crate::payload;
 use crate::run::Run;
 use crate::wire::{Wire, check, only, text, topic_name};
 
+const LEAST_SURVEYS: u32 = 5;
+
 type Topics = BTreeMap<String, Vec<MetadataResponsePartition>>;
 
 /// Fails unless every node is ready and has every replica of every partition in sync.
@@ -67,12 +69,13 @@ pub async fn record_the_end(run: &Run, patience: Duration) {
     let deadline = Instant::now() + patience;
     let mut wire = Wire::default();
     let mut survey = Survey::take(run, &mut wire).await;
-    loop {
+    for round in 1.. {
         let previous = std::mem::replace(&mut survey, Survey::take(run, &mut wire).await);
         if survey.unsettled.is_none() && survey == previous {
             break;
         }
-        if Instant::now() > deadline {
+        // On a starved machine one survey can outlast the patience.
+        if Instant::now() > deadline && round >= LEAST_SURVEYS {
             let why = survey.unsettled.as_deref().unwrap_or("they keep changing");
             run.recorder.breakdown(format!("the replicas did not settle within {patience:?}: {why}"));
             break;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{Client, MEMBERS_PER_GROUP, SESSION, standing_topics};
-use crate::run::Run;
+use crate::run::{Run, STARTUP};
 use crate::{payload, shell};
 
 const GROUP: &str = "queue-grpc";
@@ -33,10 +33,10 @@ pub fn start(client: &mut impl FnMut() -> Client, clients: &mut JoinSet<Result<(
 }
 
 async fn produce(client: Client) -> Result<()> {
-    let (run, connection) = (&client.run, client.run.cluster.grpc()?);
+    let connection = client.run.cluster.grpc()?;
     let build =
         || async { Ok(connection.producer().delivery_timeout(Duration::from_secs(86_400)).build().await?) };
-    let producer = shell::retry(run.plan.patience(), build).await?;
+    let producer = shell::retry(STARTUP, build).await?;
     sends::send_bursts(client, producer).await
 }
 

@@ -58,7 +58,7 @@ struct EpochLog(Arc<Run>);
 
 impl ClientContext for EpochLog {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        if matches!(facility, "DRAIN" | "ERRSEQ" | "UNKPID" | "FATAL") {
+        if matches!(facility, "ERRSEQ" | "UNKPID" | "FATAL") || message.contains("bumped epoch") {
             self.0.recorder.say(format_args!("librdkafka {facility} {message}"));
         }
     }
