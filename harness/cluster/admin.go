@@ -39,7 +39,7 @@ func (c *Cluster) CreateTopic(ctx context.Context, prefix string, partitions int
 	return topic, c.AwaitTopic(ctx, topic)
 }
 
-// RequestTopic has the cluster make a topic.
+// RequestTopic has the cluster make a topic with the default replication factor.
 func (c *Cluster) RequestTopic(ctx context.Context, topic string, partitions int, configs ...string) error {
 	values := map[string]*string{}
 	for _, config := range configs {
@@ -50,7 +50,7 @@ func (c *Cluster) RequestTopic(ctx context.Context, topic string, partitions int
 	admin.SetTimeoutMillis(int32(wait.Patience.Milliseconds()))
 	var refusal error
 	err := wait.Until(ctx, "the creation of "+topic, func(ctx context.Context) error {
-		_, err := admin.CreateTopic(ctx, int32(partitions), int16(c.Replicas()), values, topic)
+		_, err := admin.CreateTopic(ctx, int32(partitions), -1, values, topic)
 		// The name is new, so if it exists then an attempt whose outcome was unknown has made it.
 		if code, answered := errors.AsType[*kerr.Error](err); !answered || code.Retriable {
 			return err

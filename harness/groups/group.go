@@ -100,7 +100,9 @@ func (g *group) until(what string, condition func() error) {
 		took := time.Since(start).Round(time.Second)
 		if reason == nil {
 			if took >= slowStep {
-				g.read(func(l *ledger) { log.Printf("waited %v for %s after:\n\t%s", took, what, strings.Join(l.story, "\n\t")) })
+				g.read(func(l *ledger) {
+					log.Printf("waited %v for %s after:\n\t%s", took, what, strings.Join(l.story, "\n\t"))
+				})
 				g.expect(g.slowSteps.Add(1) <= mostSlowSteps, "waited %v for %s, and other steps were as slow", took, what)
 			}
 			return

@@ -15,7 +15,7 @@ import (
 )
 
 // Grow takes a cluster from one node to three, to five and back to three, while the named clients produce and consume
-// on their defaults. The first of them know only the founder's address, and it is one of the nodes that go.
+// on their defaults. They know only the founder's address, and it is one of the nodes that go.
 func Grow(ctx context.Context, options cluster.Options, names []string, records int64, rate int) error {
 	options.Nodes = 1
 	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
@@ -24,16 +24,13 @@ func Grow(ctx context.Context, options cluster.Options, names []string, records 
 			if err := g.step(ctx, "from 1 node to 3", func() error { return c.Join(ctx, 2) }); err != nil {
 				return err
 			}
-			// The first topics have one replica, as they were made on one node. These have three.
-			return g.under(ctx, names, func() error {
-				if err := g.step(ctx, "from 3 nodes to 5", func() error { return c.Join(ctx, 2) }); err != nil {
-					return err
-				}
-				if err := g.step(ctx, "without node 4", func() error { return c.Decommission(ctx, c.Node(4)) }); err != nil {
-					return err
-				}
-				return g.step(ctx, "without node 1", func() error { return c.Decommission(ctx, c.Node(1)) })
-			})
+			if err := g.step(ctx, "from 3 nodes to 5", func() error { return c.Join(ctx, 2) }); err != nil {
+				return err
+			}
+			if err := g.step(ctx, "without node 4", func() error { return c.Decommission(ctx, c.Node(4)) }); err != nil {
+				return err
+			}
+			return g.step(ctx, "without node 1", func() error { return c.Decommission(ctx, c.Node(1)) })
 		})
 	})
 }
@@ -95,7 +92,7 @@ func (g *growth) step(ctx context.Context, name string, change func() error) err
 	return nil
 }
 
-// balanced fails unless nothing is moving, the offsets topic has all the replicas that it can have, and each node holds
+// balanced fails unless nothing is moving, each topic has its replicas, and each node holds
 // and leads about its share of the partitions.
 func balanced(ctx context.Context, c *cluster.Cluster, topics []string) (string, error) {
 	if moves, err := c.Moves(ctx, topics...); err != nil || moves > 0 {
@@ -108,7 +105,7 @@ func balanced(ctx context.Context, c *cluster.Cluster, topics []string) (string,
 			return "", err
 		}
 		for _, p := range described {
-			if len(p.ISR) < len(p.Replicas) || p.Leader != p.Replicas[0] || topic == cluster.OffsetsTopic && len(p.Replicas) != c.Replicas() {
+			if len(p.ISR) < len(p.Replicas) || p.Leader != p.Replicas[0] || len(p.Replicas) != c.Replicas() {
 				return "", fmt.Errorf("%s/%d is on %v, with %v in sync under %d", topic, p.Partition, p.Replicas, p.ISR, p.Leader)
 			}
 			for _, id := range p.Replicas {
