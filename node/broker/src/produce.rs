@@ -109,8 +109,10 @@ impl Broker {
                     .and_then(|quorum| {
                         Ok(Placed { quorum, ..draft(&mut leader, session, acks, write, &checked)? })
                     })
-                    .inspect_err(|error| session.refused(write, error));
+                    .inspect_err(|error| session.refused(write, error))
+                    .map_err(|error| session.excuse_gap(error));
             }
+            session.drafted(lane.id(), leader.ticket());
         }
         Produced(results)
     }
@@ -191,6 +193,7 @@ fn note_not_led(
     writes: &[Write],
     checked: &[(usize, Checked)],
 ) {
+    session.note_setback();
     let machine = lane.map(Lane::lock);
     for (place, Checked { id, batch, .. }) in checked {
         if !machine.as_ref().is_some_and(|machine| machine.has_stored(*id, batch.batch().producer_id())) {

@@ -45,9 +45,10 @@ pub async fn idempotent(world: Rc<World>, key: Key, is_compacted: bool) {
         }
         let results = send(&world, node, &mut connection.1, &partition, &window).await;
         results.iter().for_each(|result| leader.learn(result));
-        if let Some(Err(Miss::Refused(error @ Error::Sequence(_)))) = results.first() {
+        // This producer leaves no gaps, and a real one would take the error for the loss of its place.
+        if results.iter().any(|result| matches!(result, Err(Miss::Refused(Error::Sequence(_))))) {
             world.break_down(format!(
-                "{partition} refused the oldest unacknowledged batch of process {process}: {error}"
+                "{partition} answered the batches of process {process} with {results:?}"
             ));
             break;
         }

@@ -1,17 +1,21 @@
-//! What one connection must remember so that a new producer's first batch cannot be skipped.
+//! What one connection must remember, so that a batch which meets an election does no harm to those behind it.
 //!
 //! A partition takes any first sequence from a producer that it does not know. So if a producer's first
-//! batch meets an election and its second, already on the wire, is accepted, the retry of the first looks
-//! old, and librdkafka reports it as delivered.
+//! batch is refused and its second, already on the wire, is accepted, the retry of the first looks old, and
+//! librdkafka reports it as delivered.
+//!
+//! From a producer that it knows, the second batch is out of order. Told so, librdkafka takes a new epoch and
+//! sends again every unacknowledged batch of every partition, also those that are stored.
 
 use std::hash::BuildHasher;
 use std::time::Duration;
 
 use loglane_lanes::Ticket;
-use loglane_records::{Batch, BatchError, ProducerEpoch, ProducerId, TopicId, TopicSerial};
+use loglane_records::{Batch, BatchError, LaneId, ProducerEpoch, ProducerId, TopicId, TopicSerial};
 use loglane_state::Topic;
 use loglane_state::partition::SequenceError;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Write;
@@ -28,6 +32,10 @@ pub struct ProduceSession {
     firsts: FxHashMap<(TopicKey, i32, ProducerId), First>,
     /// When `firsts` last overflowed. For a while after, unknown producers have to start at sequence 0.
     lost_track: Option<Instant>,
+    /// The newest batch in each lane, which is lost whenever an earlier one of the same run is.
+    newest: SmallVec<[(LaneId, Ticket); 3]>,
+    /// When a batch last failed in a way that has its client send it again.
+    last_setback: Option<Instant>,
     is_strict: bool,
 }
 
@@ -91,6 +99,37 @@ impl ProduceSession {
             || TopicKey::all(&write.topic).into_iter().filter_map(first).any(|first| first.precedes(batch))
     }
 
+    /// Makes a gap in the sequence retriable, if an earlier batch that will be sent again may be its cause.
+    pub(super) fn excuse_gap(&mut self, error: Error) -> Error {
+        let is_gap =
+            matches!(error, Error::Sequence(SequenceError::OutOfOrder { got, expected }) if got > expected);
+        if !is_gap || self.is_strict {
+            return error;
+        }
+        self.forget_settled();
+        if self.last_setback.is_some_and(|at| at.elapsed() < MEMORY) { Error::NotLeader } else { error }
+    }
+
+    pub(super) fn note_setback(&mut self) {
+        self.last_setback = Some(Instant::now());
+    }
+
+    pub(super) fn drafted(&mut self, lane: LaneId, ticket: Ticket) {
+        self.forget_settled();
+        self.newest.retain(|(known, _)| *known != lane);
+        self.newest.push((lane, ticket));
+    }
+
+    fn forget_settled(&mut self) {
+        self.newest.retain(|(_, ticket)| {
+            let outcome = ticket.outcome();
+            if matches!(outcome, Some(Err(_))) {
+                self.last_setback = Some(Instant::now());
+            }
+            outcome.is_none()
+        });
+    }
+
     pub(super) fn first_drafted(&mut self, write: &Write, batch: Batch<'_>, ticket: Ticket) {
         for topic in TopicKey::all(&write.topic) {
             self.firsts.remove(&(topic, write.partition, batch.producer_id()));
@@ -99,6 +138,7 @@ impl ProduceSession {
     }
 
     fn note_refusal(&mut self, topic: TopicKey, partition: i32, records: &[u8]) {
+        self.note_setback();
         if let Ok(batch) = Batch::parse(records)
             && batch.producer_id().0 >= 0
             && !self.firsts.get(&(topic, partition, batch.producer_id())).is_some_and(|f| f.precedes(batch))

@@ -11,6 +11,7 @@ use loglane_lanes::Host;
 use loglane_records::{BatchBuilder, ProducerEpoch, ProducerId, TopicId};
 use loglane_state::Topic;
 use loglane_state::metadata::{Config, NewTopic};
+use loglane_state::partition::SequenceError;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
@@ -153,4 +154,23 @@ async fn a_session_that_has_lost_track_is_strict_for_a_minute() {
     assert_eq!(node.produce(&topic, Acks::All, 1).await, Err(Error::NotLeader));
     sleep(Duration::from_secs(61)).await;
     assert_eq!(node.produce(&topic, Acks::All, 1).await, Ok(0));
+}
+
+/// Told "out of order", librdkafka takes a new epoch and stores its other unacknowledged batches twice.
+#[tokio::test(start_paused = true)]
+async fn a_gap_behind_a_refused_batch_is_retriable() {
+    let mut node = Node::start().await;
+    let topic = node.topic("t", &[]).await;
+    let out_of_order = Err(SequenceError::OutOfOrder { got: 2, expected: 1 }.into());
+    assert_eq!(node.produce(&topic, Acks::All, 0).await, Ok(0));
+    assert_eq!(node.produce(&topic, Acks::All, 2).await, out_of_order);
+
+    node.set_free_bytes(1 << 20).await;
+    assert_eq!(node.produce(&topic, Acks::All, 1).await, Err(Error::DiskFull));
+    node.set_free_bytes(u64::MAX).await;
+    for _ in 0..2 {
+        assert_eq!(node.produce(&topic, Acks::All, 2).await, Err(Error::NotLeader));
+        sleep(Duration::from_secs(31)).await;
+    }
+    assert_eq!(node.produce(&topic, Acks::All, 2).await, out_of_order, "the excuse runs out");
 }
