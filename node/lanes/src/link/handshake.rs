@@ -45,8 +45,11 @@ pub(super) async fn hear(wire: &mut Wire) -> io::Result<Hello> {
 impl Link {
     /// Opens a connection to the peer, if it is there and both accept each other.
     pub(super) async fn dial(&self, to: &Peer, channel: Channel, is_retry: bool) -> Option<(Wire, Boot)> {
-        let (was_founded, address) = (*self.founded.borrow(), self.roster.lock().address(to.node)?);
-        let boots = self.roster.lock().last_boots(to.node);
+        // Not from `self.founded`, which is written with the roster locked.
+        let (was_founded, address, boots) = {
+            let roster = self.roster.lock();
+            (roster.identity.founded, roster.address(to.node)?, roster.last_boots(to.node))
+        };
         let exchange = introduce(&*self.network, &address, || self.roster.lock().hello(channel));
         let Ok(Ok((mut wire, hello))) = timeout(HANDSHAKE_TIMEOUT, exchange).await else {
             if is_retry && self.directory.is_alive(to.node) {

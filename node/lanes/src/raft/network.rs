@@ -105,7 +105,11 @@ impl Client {
     /// The state offered can be newer than the snapshot that Raft asked for, which does no harm: the
     /// follower skips the entries that it has.
     async fn offer(&self, vote: Vote) -> RpcResult<Vote> {
-        self.link.directory.changes().wait_for(|()| self.link.reaches(self.target)).await.ok();
+        if !self.link.reaches(self.target) {
+            self.link.directory.changes().wait_for(|()| self.link.reaches(self.target)).await.ok();
+            // Raft would count the follower as no further than the snapshot that it asked for long ago.
+            return Err(failed("the follower was away"));
+        }
         let (meta, image) = make_image(&self.shared, &self.link.store).await.map_err(failed)?;
         if meta.last_log_id.is_some_and(|last| last.leader_id.term > vote.leader_id.term) {
             return Err(failed("this node no longer leads"));
