@@ -128,6 +128,8 @@ impl<C: std::borrow::Borrow<Cluster>> Scene<C> {
             group: self.group.clone(),
             source: Some(start::Source::Subscription(self.subscription())),
             reset_policy: ResetPolicy::Earliest.into(),
+            // A stream waits half of this for its coordinator.
+            session_timeout_ms: 2 * PATIENCE.as_millis() as u32,
             ..Start::default()
         }
     }

@@ -81,7 +81,7 @@ fn node_without_a_replica_reads_from_the_leaders() {
 }
 
 #[test]
-fn window_stops_delivery_until_it_is_refilled_and_partitions_take_turns() {
+fn window_stops_delivery_until_it_is_refilled() {
     let scene = Scene::shared(2);
     scene.write(0, 0..1000);
     let start = Start { window_records: 25, max_poll_records: 10, manual_commit: true, ..scene.member() };
@@ -94,15 +94,6 @@ fn window_stops_delivery_until_it_is_refilled_and_partitions_take_turns() {
     assert_eq!(stream.receive().unwrap(), Some(Response::Keepalive(Keepalive {})));
     stream.ack(0, 3);
     stream.read_only(25..28);
-
-    scene.write(1, 0..1000);
-    let mut turns = Vec::new();
-    while turns.iter().filter(|&&it| it == 1).count() < 5 {
-        stream.send(Request::Ack(Ack { positions: stream.owned.values().cloned().collect() }));
-        turns.extend(take!(stream, Records).partitions.into_iter().map(|it| it.next.unwrap().partition));
-    }
-    let since_both = &turns[turns.iter().position(|&it| it == 1).unwrap()..];
-    assert!(stream.owned[&0].offset == 1000 || since_both.contains(&0), "{turns:?}");
 }
 
 #[test]

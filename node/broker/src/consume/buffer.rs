@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::decode::{Content, Decoder, Item, is_slow};
 use super::track::{Key, Load, turns};
-use super::{Delivery, Job, MESSAGE_BYTES, Options, outcome};
+use super::{Delivery, Job, MESSAGE_BYTES, outcome};
 
 /// No more than a message takes for each partition besides its topic's name, and for itself.
 const PARTITION_OVERHEAD: usize = 96;
@@ -109,7 +109,7 @@ impl Buffer {
     }
 
     /// Starts on the next message's worth, unless that much is ready or under way.
-    pub fn decode(&mut self, options: Options, threads: &Arc<Semaphore>) {
+    pub fn decode(&mut self, is_raw: bool, max_record_bytes: usize, threads: &Arc<Semaphore>) {
         if self.job.is_some() || self.stored.lots.is_empty() || self.decoded.weight >= MESSAGE_BYTES {
             return;
         }
@@ -126,11 +126,10 @@ impl Buffer {
             }
         }
         self.decoding = lots.iter().map(|(key, ..)| key.clone()).collect();
-        let needs_thread =
-            !options.is_raw && lots.iter().flat_map(|(.., batches)| batches).any(|it| is_slow(it));
+        let needs_thread = !is_raw && lots.iter().flat_map(|(.., batches)| batches).any(|it| is_slow(it));
         let decode = move || {
             // Decoded records weigh about twice what they take in a message.
-            let mut decoder = Decoder::new(options.is_raw, options.max_message_bytes, 2 * MESSAGE_BYTES);
+            let mut decoder = Decoder::new(is_raw, max_record_bytes, 2 * MESSAGE_BYTES);
             lots.into_iter().map(|(key, from, batches)| (key, decoder.decode(&batches, from))).collect()
         };
         let threads = threads.clone();
@@ -221,5 +220,36 @@ impl Obstacle {
             Content::Batch(_) => Some(Self::TooLarge { offset: position, bytes }),
             _ => Some(Self::TooLarge { offset: item.next - 1, bytes }),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use loglane_records::{BatchBuilder, Compression};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn partitions_take_turns_message_by_message() {
+        let mut buffer = Buffer::default();
+        for (index, count) in [(0, 40), (1, 15), (2, 20)] {
+            let mut batch = BatchBuilder::new();
+            (0..count).for_each(|_| _ = batch.push(0, None, Some(b"v")));
+            buffer.add(
+                Key { topic: "t".into(), index },
+                0,
+                count,
+                vec![batch.finish_compressed(Compression::None)],
+            );
+        }
+        buffer.decode(false, MESSAGE_BYTES, &Arc::new(Semaphore::new(1)));
+        buffer.decoded().await;
+        let mut next = || {
+            let turns = buffer.take(Load { records: 10, bytes: MESSAGE_BYTES }, MESSAGE_BYTES);
+            Vec::from_iter(turns.iter().map(|turn| (turn.key.index, turn.load.records)))
+        };
+        assert_eq!([(); 4].map(|()| next()), [[(0, 10)], [(1, 10)], [(2, 10)], [(0, 10)]]);
+        assert_eq!(next(), [(1, 5), (2, 5)]);
+        assert_eq!(next(), [(0, 10)]);
     }
 }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::buffer::Buffer;
 use super::delivery::Gate;
-use super::desk::COORDINATOR_PATIENCE;
+use super::desk::{USUAL_SESSION_TIMEOUT, coordinator_patience};
 use super::link::{Errand, Link};
 use super::membership::Membership;
 use super::placing::Placed;
@@ -26,8 +26,6 @@ use crate::Broker;
 /// While this many partitions' worth of events wait for a client that does not read, so do its requests.
 const MAX_EVENT_WEIGHT: usize = 1 << 16;
 const MAX_PLACINGS: usize = 1024;
-/// How long a client that is no member, and has promised heartbeats, may be silent by default.
-const LONE_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 /// The longest time between two updates of a member. Topics that appear or grow are noticed at the next.
 pub(super) const BEAT: Duration = Duration::from_secs(1);
 
@@ -94,7 +92,7 @@ impl Consumer {
             counter: 0,
             is_seeking: false,
             nonce: Uuid::new_v4().as_u64_pair().1,
-            session_timeout: session_timeout.unwrap_or(LONE_SESSION_TIMEOUT),
+            session_timeout: session_timeout.unwrap_or(USUAL_SESSION_TIMEOUT),
             beat_at: now + BEAT,
             commit_at: options.auto_commit.map(|interval| now + interval),
             silent_at: None,
@@ -111,7 +109,8 @@ impl Consumer {
                 consumer.join(&start, interest).await.map(|(id, node)| (id, Some(node)))?
             }
             Source::Manual(chosen) => {
-                let link = |group| Link::new(consumer.broker.clone(), group, None, COORDINATOR_PATIENCE);
+                let patience = coordinator_patience(consumer.session_timeout.max(USUAL_SESSION_TIMEOUT));
+                let link = |group| Link::new(consumer.broker.clone(), group, None, patience);
                 consumer.link = start.group.map(link);
                 consumer.assign("assignment", chosen, &start.acknowledged).await?;
                 (String::new(), None)

@@ -49,7 +49,11 @@ impl Consumer {
             gate => gate,
         };
         if self.gate == Gate::Open {
-            self.buffer.decode(self.options, &self.broker.consume.decoders);
+            self.buffer.decode(
+                self.options.is_raw,
+                self.options.max_message_bytes,
+                &self.broker.consume.decoders,
+            );
         }
         if stored < MESSAGE_BYTES {
             self.reader.fetch();
@@ -177,6 +181,7 @@ impl Consumer {
             deliveries.extend((delivery.next.offset > delivery.from).then_some(delivery));
             obstacle.iter().for_each(|obstacle| self.stop_at(&key, obstacle));
         }
+        self.blocked_since = None;
         if was_idle {
             self.report_soon();
         }

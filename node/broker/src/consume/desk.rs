@@ -21,8 +21,9 @@ const VERSION: u8 = 1;
 /// How long a watch is held open, so that one whose stream is gone ends.
 const WATCH_PATIENCE: Duration = Duration::from_secs(8);
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
-/// How long a consumer tries to reach a coordinator before it sends its client elsewhere.
-pub(super) const COORDINATOR_PATIENCE: Duration = Duration::from_secs(15);
+/// For a client that names none and has no coordinator to ask.
+pub(super) const USUAL_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_COORDINATOR_PATIENCE: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Message)]
@@ -82,6 +83,12 @@ impl Answer {
     }
 }
 
+/// How long a consumer tries to reach its coordinator before it sends its client elsewhere. Delivery must stop
+/// before the session can end, and the client needs time to resume.
+pub(super) fn coordinator_patience(session_timeout: Duration) -> Duration {
+    MAX_COORDINATOR_PATIENCE.min(session_timeout / 2)
+}
+
 impl Broker {
     /// Commits for a member beside its stream, or from outside the group. Returns what is refused.
     pub async fn commit_marks(
@@ -95,7 +102,8 @@ impl Broker {
             caller: member.map(|id| Caller { member_id: id.into(), ..Caller::default() }),
             question: Some(Question::Update(Update { commits: marks.clone(), ..Update::default() })),
         };
-        let mut refused = self.ask_coordinator(call, COORDINATOR_PATIENCE).await?.refused;
+        let mut refused =
+            self.ask_coordinator(call, coordinator_patience(USUAL_SESSION_TIMEOUT)).await?.refused;
         Ok((0..).zip(marks).filter_map(|(place, mark)| Some(refused.remove(&place)?.at(mark))).collect())
     }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::consumer::BEAT;
-use super::desk::{COORDINATOR_PATIENCE, Call, Question};
+use super::desk::{Call, Question, USUAL_SESSION_TIMEOUT, coordinator_patience};
 use super::link::Link;
 use super::track::{Key, Phase, Track, topic_id};
 use super::{Consumer, Event, Fault, FaultKind, Interest, Loss, Mark, Start};
@@ -52,12 +52,12 @@ impl Consumer {
             acknowledged: start.acknowledged.clone(),
         };
         let call = Call { group: group.clone(), caller: None, question: Some(Question::Attach(attach)) };
-        let answer = self.broker.ask_coordinator(call, COORDINATOR_PATIENCE).await?;
+        let patience = coordinator_patience(self.session_timeout.max(USUAL_SESSION_TIMEOUT));
+        let answer = self.broker.ask_coordinator(call, patience).await?;
         let attached = answer.attached.unwrap_or_default();
         let id = attached.caller.member_id.clone();
         self.session_timeout = Duration::from_millis(attached.session_timeout_ms.into());
-        // Delivery must stop before the coordinator can give the partitions to another.
-        let patience = COORDINATOR_PATIENCE.min(self.session_timeout / 2);
+        let patience = coordinator_patience(self.session_timeout);
         self.link = Some(Link::new(self.broker.clone(), group, Some(attached.caller), patience));
         self.beat_at = Instant::now() + BEAT.min(self.session_timeout / 4);
         self.membership.settles_at = Some(Instant::now() + BEAT / 2);
