@@ -25,6 +25,7 @@ const POLL_RECORDS: usize = 2000;
 #[derive(Debug, Args)]
 #[command(after_long_help = format::HELP)]
 pub struct Consume {
+    /// The topics to read
     #[arg(required_unless_present = "pattern", value_name = "TOPIC", value_parser = topic)]
     topics: Vec<String>,
 

@@ -24,9 +24,9 @@ pub struct Common {
     #[arg(long, short, global = true, env = "LOGLANE_OUTPUT", default_value = "text", value_parser = choice::<Output>())]
     pub output: Output,
 
-    /// How long to keep trying while the cluster is unavailable
-    #[arg(long, global = true, env = "LOGLANE_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = crate::time::duration)]
-    pub timeout: Duration,
+    /// How long to keep trying while the cluster is unavailable [default: 30s, but 3s to connect]
+    #[arg(long, global = true, env = "LOGLANE_TIMEOUT", value_name = "TIME", value_parser = crate::time::duration)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

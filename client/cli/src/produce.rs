@@ -66,7 +66,7 @@ pub struct Produce {
     #[arg(long, short = 'Z')]
     tombstones: bool,
 
-    /// Keep empty lines, CRs at the ends of lines, and a byte order mark
+    /// Keep blank lines, CRs at the ends of lines, and a byte order mark
     #[arg(long, conflicts_with = "json")]
     exact: bool,
 
@@ -168,15 +168,13 @@ impl Produce {
             // One reading of the clock serves all records that arrived together.
             let now = jiff::Timestamp::now().as_millisecond();
             loop {
-                let fields = match splitter
-                    .next()
-                    .and_then(|text| text.map_or(Ok(None), |text| parser.parse(text).map(Some)))
-                {
-                    Ok(Some(fields)) => fields,
-                    Ok(None) => break,
-                    Err(why) => return Err(bad(&splitter, why)),
-                };
-                let Some(fields) = fields else { continue };
+                let fields =
+                    match splitter.next().and_then(|text| text.map(|text| parser.parse(text)).transpose()) {
+                        Ok(Some(fields)) => fields,
+                        Ok(None) => break,
+                        Err(why) => return Err(bad(&splitter, why)),
+                    };
+
                 if let Err(error) = producer.send(self.message(fields, now)).await {
                     return Err(Error::from(error).advise(format!("It stopped at {}.", splitter.place())));
                 }

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::options::{Common, Output};
 use crate::text::{escape_json, nearest, printable};
 
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a node that was started a moment ago, and short enough to report a wrong address.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -28,10 +29,10 @@ pub fn run(common: &Common, command: impl AsyncFnOnce(&Session) -> Result) -> Re
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let runtime = runtime.map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
     let ran = runtime.block_on(async {
-        let Common { server, output, timeout } = common;
-        let builder = Client::builder(server).client_id("loglane-cli").timeout(*timeout);
-        let client = builder.connect_timeout(CONNECT_TIMEOUT.min(*timeout)).connect().await?;
-        command(&Session { admin: client.admin(), client, output: *output, timeout: *timeout }).await
+        let (Common { server, output, .. }, timeout) = (common, common.timeout.unwrap_or(TIMEOUT));
+        let builder = Client::builder(server).client_id("loglane-cli").timeout(timeout);
+        let client = builder.connect_timeout(common.timeout.unwrap_or(CONNECT_TIMEOUT)).connect().await?;
+        command(&Session { admin: client.admin(), client, output: *output, timeout }).await
     });
     // A read of standard input cannot be cancelled, and may never return.
     runtime.shutdown_background();

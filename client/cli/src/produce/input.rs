@@ -10,7 +10,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub struct Splitter {
     /// Without one, the whole input is a record.
     terminator: Option<Finder<'static>>,
-    /// Whether this is text, whose byte order mark, CRs before LF and empty lines are not data.
+    /// Whether this is text, whose byte order mark, CRs before LF and blank lines are not data.
     is_text: bool,
     buffer: Vec<u8>,
     /// Where the next record starts.
@@ -61,17 +61,11 @@ impl Splitter {
             if self.is_text {
                 let line = &self.buffer[range.clone()];
                 if self.number == 1 {
-                    if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
-                        return Err(
-                            "the input is UTF-16; convert it with `iconv -f utf-16 -t utf-8`, or send \
-                                    its bytes as they are with --exact"
-                                .into(),
-                        );
-                    }
+                    check_first_line(line, range.end == self.buffer.len())?;
                     range.start += if line.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
                 }
                 range.end -= usize::from(line.ends_with(b"\r"));
-                if range.is_empty() {
+                if self.buffer[range.clone()].trim_ascii_start().is_empty() {
                     continue;
                 }
             }
@@ -103,6 +97,18 @@ impl Splitter {
     }
 }
 
+/// Refuses text whose lines would be cut in the wrong places.
+fn check_first_line(line: &[u8], is_whole_input: bool) -> Result<(), String> {
+    let (what, cure) = if line.starts_with(b"\xff\xfe") || line.starts_with(b"\xfe\xff") {
+        ("is UTF-16", "convert it with `iconv -f utf-16 -t utf-8`")
+    } else if is_whole_input && line.trim_ascii().contains(&b'\r') {
+        ("ends its lines with CR alone", r"convert it with `tr '\r' '\n'`")
+    } else {
+        return Ok(());
+    };
+    Err(format!("the input {what}; {cure}, or send its bytes as they are with --exact"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -126,7 +132,7 @@ mod tests {
         in_reads_of(input.len())
     }
 
-    const WINDOWS: &[u8] = b"\xef\xbb\xbfone\r\n\r\n\n two \r\nthree";
+    const WINDOWS: &[u8] = b"\xef\xbb\xbfone\r\n \r\n\n two \r\nthree";
 
     #[test]
     fn a_windows_file_gives_the_same_records() {
@@ -137,7 +143,7 @@ mod tests {
     fn exact_input_keeps_every_byte() {
         assert_eq!(
             split(Some(b"\n"), true, WINDOWS).unwrap(),
-            ["\u{feff}one\r", "\r", "", " two \r", "three"]
+            ["\u{feff}one\r", " \r", "", " two \r", "three"]
         );
     }
 
@@ -148,7 +154,8 @@ mod tests {
     }
 
     #[test]
-    fn utf16_is_named_rather_than_cut_in_the_middle_of_its_characters() {
+    fn text_that_would_be_cut_wrongly_is_named() {
         assert!(split(Some(b"\n"), false, b"\xff\xfea\0\n\0").unwrap_err().contains("UTF-16"));
+        assert!(split(Some(b"\n"), false, b"a\rb\r").unwrap_err().contains("CR alone"));
     }
 }

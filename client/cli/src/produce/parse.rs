@@ -87,11 +87,10 @@ impl Parser {
         }
     }
 
-    /// Gives nothing for text that is no record and no mistake either.
     #[inline]
-    pub fn parse<'a>(&self, text: &'a [u8]) -> Result<Option<Fields<'a>>, String> {
+    pub fn parse<'a>(&self, text: &'a [u8]) -> Result<Fields<'a>, String> {
         let Self::Format { prefix, delimited, last, suffix, .. } = self else {
-            return (!text.trim_ascii().is_empty()).then(|| json(text)).transpose();
+            return json(text);
         };
         let lacks = |literal: &[u8]| format!("expected \"{}\" in \"{}\"", printable(literal), excerpt(text));
         let mut rest = text;
@@ -106,7 +105,7 @@ impl Parser {
             rest = &rest[at + delimiter.needle().len()..];
         }
         fields.set(*last, rest)?;
-        Ok(Some(fields))
+        Ok(fields)
     }
 }
 
@@ -276,13 +275,7 @@ mod tests {
         let headers = vec![("a".into(), text("1=2")), ("b".into(), None)];
         assert_eq!(
             fields,
-            Some(Fields {
-                key: text("k"),
-                value: text("x|y"),
-                headers,
-                partition: Some(3),
-                timestamp: Some(1000)
-            })
+            Fields { key: text("k"), value: text("x|y"), headers, partition: Some(3), timestamp: Some(1000) }
         );
         assert_eq!(parser.terminator(), Some(&b"\n"[..]));
     }
