@@ -11,6 +11,7 @@ mod topics;
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::admin_service_server::{AdminService, AdminServiceServer};
 use loglane_proto::v1::*;
 use tonic::service::Routes;
@@ -26,7 +27,9 @@ const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
 struct Admin(Arc<Shared>);
 
 pub(crate) fn routes(routes: Routes, shared: &Arc<Shared>) -> Routes {
-    routes.add_service(AdminServiceServer::new(Admin(shared.clone())))
+    routes.add_service(
+        AdminServiceServer::new(Admin(shared.clone())).max_decoding_message_size(MAX_REQUEST_BYTES),
+    )
 }
 
 macro_rules! calls {

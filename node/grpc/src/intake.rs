@@ -22,8 +22,8 @@ const PREFIX_BYTES: usize = 5;
 const LEAST_PROGRESS_BYTES: usize = 128 << 10;
 const STALL: Duration = Duration::from_secs(2);
 
-/// The memory of a call's latest message. A unary call keeps it until it is answered, and a stream until it
-/// asks for the next.
+/// The memory of a call's latest message. A unary call keeps it until it is answered. A stream keeps it until
+/// the message is whole, unless its handler holds on to this.
 #[derive(Clone, Default)]
 pub(crate) struct Arrival(Arc<Mutex<Option<Charge<'static>>>>);
 
@@ -119,6 +119,9 @@ impl Body for Intake {
             } else if this.missing > 0 {
                 let piece = this.rest.split_to(this.missing.min(this.rest.len()));
                 this.missing -= piece.len();
+                if this.missing == 0 && Arc::strong_count(&this.arrival.0) == 1 {
+                    this.arrival.release();
+                }
                 return pass(piece);
             } else {
                 let wanted = (PREFIX_BYTES - this.prefix.len()).min(this.rest.len());

@@ -18,6 +18,7 @@ use prost::Message;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::stream::Requests;
 use self::ticket::{Spares, Ticket, Turn};
 use crate::Shared;
 use crate::error::status;
@@ -60,7 +61,11 @@ impl ProducerService for Producers {
         &self,
         request: Request<Streaming<ProduceBatchesRequest>>,
     ) -> Result<Response<Self::ProduceBatchesStream>, Status> {
-        Ok(Response::new(stream::answers(self.shared.clone(), request.into_inner())))
+        let arrival = request.extensions().get().cloned().unwrap_or_default();
+        Ok(Response::new(stream::answers(
+            self.shared.clone(),
+            Requests { arrival, stream: request.into_inner() },
+        )))
     }
 }
 

@@ -8,6 +8,11 @@ use loglane_proto::v1::*;
 use crate::stubs::*;
 use crate::support::{Code, error, now_ms};
 
+/// Each coordinator is alone in its lane, so no election can leave a call in doubt.
+fn steady_cluster() -> Cluster {
+    Cluster::start(3, &["offsets.topic.replication.factor=1"])
+}
+
 /// The coordinator, and another node.
 async fn nodes(cluster: &Cluster, group: &str) -> (i32, i32) {
     let request = LocateRequest { groups: vec![group.into()], ..Default::default() };
@@ -39,7 +44,7 @@ async fn join(cluster: &Cluster, group: &str) {
     .await;
 }
 
-/// Repeats a call that an election has left in doubt.
+/// Repeats a call that has met an election among the partitions.
 async fn settled<T>(mut call: impl AsyncFnMut() -> Result<tonic::Response<T>, tonic::Status>) -> T {
     let is_in_doubt = |status: &tonic::Status| status.code() == tonic::Code::Unavailable;
     answer(
@@ -53,7 +58,7 @@ async fn settled<T>(mut call: impl AsyncFnMut() -> Result<tonic::Response<T>, to
 #[tokio::test]
 async fn group_is_moved_after_a_preview_and_shows_its_lag_in_records_and_time() {
     const HOUR_MS: u64 = 3_600_000;
-    let (cluster, group) = (Cluster::shared(), unique("group"));
+    let (cluster, group) = (steady_cluster(), unique("group"));
     let topic = cluster.create_topic(2, &[("retention.ms", "36000000")]).name.to_string();
     let old = NewRecord { timestamp_ms: Some(now_ms() - HOUR_MS as i64), partition: Some(1), ..record("v") };
     answer(cluster.producer(1).produce(produce(&topic, vec![old; 5])).await);
@@ -99,7 +104,7 @@ async fn group_is_moved_after_a_preview_and_shows_its_lag_in_records_and_time() 
 
 #[tokio::test]
 async fn member_is_evicted_which_the_history_tells_and_then_its_group_can_be_deleted() {
-    let (cluster, group) = (Cluster::shared(), unique("group"));
+    let (cluster, group) = (steady_cluster(), unique("group"));
     join(&cluster, &group).await;
     let mut admin = cluster.admin(nodes(&cluster, &group).await.1);
     let describe = DescribeGroupRequest { group: group.clone(), ..Default::default() };
@@ -123,7 +128,7 @@ async fn member_is_evicted_which_the_history_tells_and_then_its_group_can_be_del
 
 #[tokio::test]
 async fn listing_pages_through_the_groups_of_all_coordinators() {
-    let (cluster, stem) = (Cluster::shared(), unique("listed"));
+    let (cluster, stem) = (steady_cluster(), unique("listed"));
     let groups: Vec<_> = (0..7).map(|number| format!("{stem}-{number}")).collect();
     for group in &groups {
         join(&cluster, group).await;

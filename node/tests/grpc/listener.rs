@@ -100,8 +100,7 @@ async fn upload_that_stalls_loses_the_memory_that_others_wait_for() {
     let request = produce(&cluster.topic(1), [record(vec![7; 500_000])]);
     let stalled = tokio::spawn(announce(&cluster, 8 << 20));
     until("a write has waited for the stalled one", async || {
-        answer(cluster.producer(1).produce(request.clone()).await);
-        stalled.is_finished().then_some(())
+        (cluster.producer(1).produce(request.clone()).await.is_ok() && stalled.is_finished()).then_some(())
     })
     .await;
     assert_eq!(stalled.await.unwrap(), ErrorReason::Overloaded);

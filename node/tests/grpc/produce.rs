@@ -27,7 +27,7 @@ async fn ends(cluster: &Cluster, node: i32, topic: &str) -> i64 {
 #[tokio::test]
 async fn records_written_through_any_node_read_back_identical_through_kafka() {
     let cluster = Cluster::shared();
-    let topic = cluster.create_topic(1, &[]);
+    let topic = cluster.create_on(&[2]);
     let headers = vec![
         Header { key: "traceparent".into(), value: Some("00-1".into()) },
         Header { key: "null".into(), value: None },

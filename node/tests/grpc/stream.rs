@@ -24,15 +24,8 @@ async fn send(
     answers.map_ok(|answer| answer.results).try_collect().await
 }
 
-/// Like [`send`], again for as long as an election gets in the way.
-async fn send_settled(cluster: &Cluster, node: i32, requests: Vec<Vec<Batch>>) -> Vec<Vec<BatchResult>> {
-    until("no election gets in the way", async || {
-        let results = send(cluster, node, requests.clone()).await.unwrap();
-        let is_settled =
-            results.iter().flatten().flat_map(|result| &result.error).all(|error| !error.retriable);
-        is_settled.then_some(results)
-    })
-    .await
+fn is_settled(results: &[Vec<BatchResult>]) -> bool {
+    results.iter().flatten().flat_map(|result| &result.error).all(|error| !error.retriable)
 }
 
 async fn producer_id(cluster: &Cluster) -> i64 {
@@ -45,11 +38,13 @@ async fn pipelined_batches_keep_their_order_whether_or_not_they_are_forwarded() 
     let cluster = Cluster::shared();
     let id = producer_id(&cluster).await;
     for leaders in [&[1][..], &[2], &[1, 2, 3]] {
-        // With one replica no election can come between.
-        let topics: Vec<_> = leaders.iter().map(|&node| cluster.create_on(&[node]).name).collect();
-        let request = |first| topics.iter().map(|topic| numbered(topic, 0, id, first)).collect();
-        send_settled(&cluster, 1, vec![request(0)]).await;
-        let answers = send_settled(&cluster, 1, (0..REQUESTS).map(request).collect()).await;
+        let answers = until("no election gets in the way", async || {
+            let topics: Vec<_> = leaders.iter().map(|&node| cluster.create_on(&[node]).name).collect();
+            let request = |first| topics.iter().map(|topic| numbered(topic, 0, id, first)).collect();
+            Some(send(&cluster, 1, (0..REQUESTS).map(request).collect()).await.unwrap())
+                .filter(|it| is_settled(it))
+        })
+        .await;
         assert_eq!(answers.len(), REQUESTS as usize);
         for (first, results) in (0..).zip(answers) {
             let hints = leaders.iter().map(|&node| (node != 1).then(|| cluster.grpc(node).to_string()));
@@ -73,7 +68,9 @@ async fn bad_batch_fails_alone() {
         numbered(&topic, 1, id, 1),
         raw(2, support::batch(&[b"a", b"b"])),
     ];
-    let results = send_settled(&cluster, 2, vec![batches]).await.remove(0);
+    let sent =
+        async || Some(send(&cluster, 2, vec![batches.clone()]).await.unwrap()).filter(|it| is_settled(it));
+    let results = until("no election gets in the way", sent).await.remove(0);
     let reasons: Vec<_> = results.iter().map(|it| it.error.as_ref().map(Error::reason)).collect();
     use ErrorReason::*;
     assert_eq!(

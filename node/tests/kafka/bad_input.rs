@@ -87,10 +87,8 @@ fn unknown_tagged_fields_are_skipped() {
 }
 
 mod own {
-    use std::net::Shutdown;
-
+    use kafka_protocol::messages::DescribeConfigsRequest;
     use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-    use kafka_protocol::messages::{DescribeConfigsRequest, InitProducerIdRequest};
 
     use super::*;
 
@@ -138,49 +136,5 @@ mod own {
             DescribeConfigsResource::default().with_resource_type(2).with_resource_name(topic.name.0);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource; 1000]);
         assert_eq!(cluster.any().call(4, &request).results.len(), 1);
-    }
-
-    #[test]
-    fn damaged_requests_of_every_api_never_stop_the_node() {
-        let seed = fastrand::u64(..);
-        println!("seed {seed}");
-        let mut random = fastrand::Rng::with_seed(seed);
-        let cluster = Cluster::start(1, &["auto.create.topics.enable=false"]);
-        let topic = cluster.create_topic(2, &[]);
-        let mut frames = vec![
-            Client::frame(1, 3, &produce(&topic, 1, [(0, batch(&[b"a", b"b"]))])),
-            Client::frame(1, 13, &produce(&topic, -1, [(0, batch(&[b"a"])), (1, batch(&[b"b"]))])),
-            Client::frame(1, 12, &metadata(&[&topic.name])),
-            Client::frame(1, 12, &fetch_from(&topic, 0, 0)),
-            Client::frame(1, 7, &latest_offset(&topic, 0)),
-            Client::frame(1, 4, &InitProducerIdRequest::default()),
-            Client::frame(1, 7, &create_topics(vec![new_topic(&topic.name, 1, &[("flush.ms", "5")])])),
-        ];
-        // A body of ones is an empty string or array in flexible versions; one of zeros is in the others.
-        for api in cluster.any().call(3, &api_versions::request()).api_keys {
-            let key = ApiKey::try_from(api.api_key).unwrap();
-            frames.push(raw(key, api.min_version, &[0; 48]));
-            frames.push(raw(key, api.max_version, &[&[0][..], &[1; 48]].concat()));
-        }
-
-        let mut clients = Vec::new();
-        for frame in frames.iter().cycle().take(20 * frames.len()) {
-            let mut frame = frame.clone();
-            for _ in 0..random.usize(..4) {
-                let (at, any) = (random.usize(12..frame.len()), random.u8(..));
-                frame[at] = random.choice([0, 1, 2, 0x7f, 0x80, 0xff, any]).unwrap();
-            }
-            let mut client = cluster.any();
-            client.write(&frame);
-            client.socket.shutdown(Shutdown::Write).ok();
-            clients.push(client);
-            if clients.len() == 200 {
-                clients.drain(..).for_each(|mut client| while client.read_frame().is_some() {});
-            }
-        }
-        clients.drain(..).for_each(|mut client| while client.read_frame().is_some() {});
-        assert_eq!(error(cluster.any().produce(&topic, 0, batch(&[b"v"])).error_code), None);
-        assert!(!cluster.log(1).contains("panicked"), "{}", cluster.log(1));
-        assert!(!cluster.log(1).contains("cannot be encoded"), "{}", cluster.log(1));
     }
 }

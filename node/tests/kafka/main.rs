@@ -13,6 +13,7 @@ mod delete_records;
 mod elections;
 mod fetch;
 mod flush;
+mod fuzz;
 mod groups;
 mod idempotence;
 mod log_dirs;

@@ -14,6 +14,7 @@ use crate::forward::Local;
 use crate::{Shared, describe_node};
 
 const MAX_LOCATED: usize = 10_000;
+const MAX_DAMAGE: usize = 1000;
 /// A node that is stuck must not keep an operator from seeing the others.
 const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -100,12 +101,19 @@ impl Local for DescribeClusterRequest {
 
     async fn answer(self, shared: &Shared) -> Result<NodeReport, Error> {
         let dir = shared.broker.log_dirs();
+        let damage =
+            shared.broker.damage().into_iter().take(MAX_DAMAGE).map(|(topic, partition, offsets)| Damage {
+                topic: topic.name.to_string(),
+                partition,
+                start_offset: offsets.start.0,
+                end_offset: offsets.end.0,
+            });
         Ok(NodeReport {
             version: env!("CARGO_PKG_VERSION").into(),
             disk_total_bytes: dir.total_bytes,
             disk_free_bytes: dir.free_bytes,
             record_bytes: dir.partitions.iter().flat_map(|(_, sizes)| sizes).map(|(_, bytes)| bytes).sum(),
-            damage: Vec::new(),
+            damage: damage.collect(),
         })
     }
 }

@@ -16,6 +16,7 @@ use super::records::make_raw;
 use super::route::Plan;
 use crate::Shared;
 use crate::error::stopping;
+use crate::intake::Arrival;
 
 /// Beyond this many unanswered requests a stream is not read.
 const MAX_PIPELINED: usize = 64;
@@ -28,6 +29,11 @@ const MAX_BATCHES: usize = 10_000;
 type Answer = Result<ProduceBatchesResponse, Status>;
 type Place = mpsc::OwnedPermit<Answer>;
 
+pub(super) struct Requests {
+    pub stream: Streaming<ProduceBatchesRequest>,
+    pub arrival: Arrival,
+}
+
 /// A request whose batches are raw, with its memory.
 struct Admitted {
     request: ProduceBatchesRequest,
@@ -35,10 +41,7 @@ struct Admitted {
 }
 
 /// The stream's work runs apart from its answers, so that a client that reads none holds no memory for writes.
-pub(super) fn answers(
-    shared: Arc<Shared>,
-    requests: Streaming<ProduceBatchesRequest>,
-) -> BoxStream<'static, Answer> {
+pub(super) fn answers(shared: Arc<Shared>, requests: Requests) -> BoxStream<'static, Answer> {
     let (sender, mut answers) = mpsc::channel(MAX_PIPELINED);
     let work = shared.clone().commons.turns.spawn(run(shared, requests, sender));
     let answers = stream::poll_fn(move |cx| {
@@ -51,7 +54,7 @@ pub(super) fn answers(
 /// A request is read only once its answer has a place.
 fn admissions(
     shared: Arc<Shared>,
-    requests: Streaming<ProduceBatchesRequest>,
+    requests: Requests,
     answers: mpsc::Sender<Answer>,
 ) -> BoxStream<'static, (Place, Result<Admitted, Status>)> {
     let admissions =
@@ -60,8 +63,9 @@ fn admissions(
             let next = tokio::select! {
                 biased;
                 () = shared.stop.cancelled() => Err(stopping()),
-                request = requests.next() => admit(&shared, request?).await,
+                request = requests.stream.next() => admit(&shared, request?).await,
             };
+            requests.arrival.release();
             Some(((place, next), (shared, requests, answers)))
         });
     admissions.boxed()
@@ -77,7 +81,7 @@ async fn drain(pipelined: &mut FuturesOrdered<BoxFuture<'static, (Place, Answer)
     }
 }
 
-async fn run(shared: Arc<Shared>, requests: Streaming<ProduceBatchesRequest>, answers: mpsc::Sender<Answer>) {
+async fn run(shared: Arc<Shared>, requests: Requests, answers: mpsc::Sender<Answer>) {
     let mut admitted = std::pin::pin!(admissions(shared.clone(), requests, answers).peekable());
     let mut pipelined = FuturesOrdered::new();
     loop {

@@ -68,13 +68,14 @@ impl Cluster {
         id
     }
 
-    /// Three nodes with default settings, shared by the tests that run at the same time; or the cluster at
+    /// Three nodes, shared by the tests that run at the same time; or the cluster at
     /// `KAFKA_TEST_BOOTSTRAP`, of any size. Use names from [`super::unique`] on it.
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         shared.upgrade().unwrap_or_else(|| {
-            let cluster = Arc::new(Self::foreign_or_start(3, &[]));
+            // One test's deleted topics must not set another's partitions moving.
+            let cluster = Arc::new(Self::foreign_or_start(3, &["auto.partition.rebalance.enable=false"]));
             *shared = Arc::downgrade(&cluster);
             cluster
         })
