@@ -19,12 +19,13 @@ use rocksdb::{
 use tokio::time::Instant;
 
 pub(crate) use self::changes::Changes;
-use self::changes::{take_id, take_residents, take_slot};
+use self::changes::{take_id, take_residents, take_slot, take_u64};
 use self::keys::*;
 use crate::extent::{self, Extent, ROW_EXTENTS};
 use crate::frame::{FORMAT, Frame};
 use crate::index::Index;
 use crate::lane_log::LaneLogs;
+use crate::position::FIRST_PACK;
 use crate::tally::{Occupancy, Resident};
 use crate::upkeep::{Summary, Upkeep};
 use crate::{Error, Position, Row};
@@ -126,10 +127,10 @@ impl Db {
             format = value.try_get_u8().ok()?;
             if format == FORMAT {
                 saved.end = Position(value.try_get_u64().ok()?);
-                saved.logs.progress = value.try_get_u64().ok()?;
-                saved.sequence = value.try_get_u64().ok()?;
+                saved.logs.progress = take_u64(&mut value)?;
+                saved.sequence = take_u64(&mut value)?;
             }
-            Some(())
+            (saved.end.segment() < FIRST_PACK - 2 && format >= FORMAT).then_some(())
         })?;
         if format != FORMAT {
             return Err(Error::NewerFormat { path: self.path.clone(), found: format.into() });
@@ -153,9 +154,13 @@ impl Db {
         })?;
         let now = Instant::now();
         self.scan(&[OCCUPANCY], |mut key, mut value| {
-            let (live_bytes, reach) = (value.try_get_u64().ok()?, value.try_get_u64().ok()?);
+            let (live_bytes, reach) =
+                (take_u64(&mut value).filter(|&live| live <= u32::MAX.into())?, take_u64(&mut value)?);
             let deleted = (value.try_get_u8().ok()? != 0).then_some((now, now));
-            saved.files.insert(key.try_get_u32().ok()?, Occupancy { live_bytes, reach, deleted });
+            saved.files.insert(
+                key.try_get_u32().ok().filter(|&it| it < u32::MAX)?,
+                Occupancy { live_bytes, reach, deleted },
+            );
             Some(())
         })?;
         self.scan(&[SUMMARY], |mut key, value| {
@@ -213,7 +218,7 @@ impl Db {
     ) -> Result<(), Error> {
         self.walk(&partition_key(EXTENTS, lane, partition), |rows| {
             rows.seek(extents_key(lane, partition, from));
-            rows.value().map_or(Some(()), |row| extent::unpack(row, each))
+            rows.item().map_or(Some(()), |(key, row)| extent::unpack(key, row, each))
         })
     }
 
@@ -233,7 +238,7 @@ impl Db {
             rows.seek(extents_key(lane, partition, first));
             while let Some((key, value)) = rows.item() {
                 changes.batch.delete(key);
-                extent::unpack(value, |extent| kept.extend(each(extent)))?;
+                extent::unpack(key, value, |extent| kept.extend(each(extent)))?;
                 let whole_rows = kept.len() / ROW_EXTENTS * ROW_EXTENTS;
                 changes.extents(lane, partition, kept.drain(..whole_rows).as_slice());
 
@@ -264,25 +269,25 @@ impl Db {
         [SUMMARY, UPKEEP]
             .into_iter()
             .for_each(|tag| changes.batch.delete(partition_key(tag, lane, partition)));
-        self.delete_all(changes, &partition_key(EXTENTS, lane, partition), |row| {
-            extent::unpack(row, &mut each)
+        self.delete_all(changes, &partition_key(EXTENTS, lane, partition), |key, row| {
+            extent::unpack(key, row, &mut each)
         })
     }
 
     pub fn delete_file(&self, changes: &mut Changes, number: u32) -> Result<(), Error> {
         changes.batch.delete(file_key(OCCUPANCY, number));
-        self.delete_all(changes, &file_key(RESIDENTS, number), |_| Some(()))
+        self.delete_all(changes, &file_key(RESIDENTS, number), |_, _| Some(()))
     }
 
     fn delete_all(
         &self,
         changes: &mut Changes,
         prefix: &[u8],
-        mut each: impl FnMut(&[u8]) -> Option<()>,
+        mut each: impl FnMut(&[u8], &[u8]) -> Option<()>,
     ) -> Result<(), Error> {
         self.scan(prefix, |rest, value| {
             changes.batch.delete([prefix, rest].concat());
-            each(value)
+            each(rest, value)
         })
     }
 
@@ -326,7 +331,7 @@ impl Db {
         }
     }
 
-    fn damaged(&self, reason: impl ToString) -> Error {
+    pub fn damaged(&self, reason: impl ToString) -> Error {
         let error = Error::DamagedIndex { path: self.path.clone(), reason: reason.to_string() };
         self.damage.get_or_init(|| error).clone()
     }

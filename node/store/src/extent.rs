@@ -1,12 +1,15 @@
 //! Where one batch is, and how a run of those is packed into a row.
 
-use loglane_records::{Batch, LeaderEpoch, Offset};
+use loglane_records::{Batch, HEADER_BYTES, LeaderEpoch, Offset};
 use prost::encoding::{decode_varint, encode_varint};
 
-use crate::Position;
+use crate::{MAX_PAYLOAD_BYTES, Position};
 
 /// The most extents in one row, which bounds what a lookup has to unpack.
 pub(crate) const ROW_EXTENTS: usize = 256;
+
+/// No offset, size or count comes near this.
+pub(crate) const MAX_COUNT: i64 = 1 << 61;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Extent {
@@ -75,10 +78,10 @@ pub(crate) fn pack(extents: &[Extent], out: &mut Vec<u8>) {
     }
 }
 
-/// `None` if the row is malformed.
-pub(crate) fn unpack(mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()> {
+/// `None` if the row is malformed, or does not end at the offset that its key ends with.
+pub(crate) fn unpack(key: &[u8], mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()> {
     let row = &mut row;
-    let mut extent = Extent::default();
+    let (mut extent, mut next) = (Extent::default(), 0);
     while !row.is_empty() {
         extent = Extent {
             last: Offset(extent.last.0.wrapping_add(take(row)?)),
@@ -89,9 +92,19 @@ pub(crate) fn unpack(mut row: &[u8], mut each: impl FnMut(Extent)) -> Option<()>
             last_offset_delta: take(row)?.try_into().ok()?,
             epoch: LeaderEpoch(extent.epoch.0.wrapping_add(take(row)?.try_into().ok()?)),
         };
-        each(extent);
+        let is_possible = (next..MAX_COUNT).contains(&extent.last.0)
+            && (0..=extent.last.0).contains(&extent.last_offset_delta.into())
+            && (HEADER_BYTES..=MAX_PAYLOAD_BYTES).contains(&extent.size())
+            && extent.at.has_room_for(extent.size());
+        each(is_possible.then_some(extent)?);
+        next = extent.last.0 + 1;
     }
-    Some(())
+    (next > 0 && key.ends_with(&extent.last.0.to_be_bytes())).then_some(())
+}
+
+/// An offset or a size, which is small enough for sums of such not to overflow.
+pub(crate) fn take_count(row: &mut &[u8]) -> Option<i64> {
+    take(row).filter(|count| (0..MAX_COUNT).contains(count))
 }
 
 pub(crate) fn put(value: i64, out: &mut Vec<u8>) {

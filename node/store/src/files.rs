@@ -114,7 +114,8 @@ pub(crate) fn spans<T>(mut items: &[T], range: impl Fn(&T) -> Range<Position>) -
             later.start <= earlier.end + MAX_GAP_BYTES && later.end <= at + MAX_SPAN_BYTES
         };
         let (joined, rest) = items.split_at(1 + items.windows(2).take_while(joins).count());
-        spans.push(Span { at, len: range(&joined[joined.len() - 1]).end.since(at), items: joined });
+        let end = joined.iter().map(|item| range(item).end).max().unwrap_or(at);
+        spans.push(Span { at, len: end.since(at), items: joined });
         items = rest;
     }
     spans

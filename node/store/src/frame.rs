@@ -95,6 +95,9 @@ impl Header {
             return Err(BadHeader::Format(format));
         }
         let (len, payload_crc) = (bytes.get_u32_le() as usize, bytes.get_u32_le());
+        if len > MAX_PAYLOAD_BYTES {
+            return Err(BadHeader::Checksum);
+        }
         let (durable, first) = (Position(bytes.get_u64_le()), bytes.get_u64_le());
         let id = EntryId { index: LogIndex(first), term: Term(bytes.get_u64_le()) };
         let frame = match kind {

@@ -141,7 +141,7 @@ impl Partition {
 
     pub fn size(&self) -> u64 {
         let dropped = self.upkeep.as_ref().map_or(0, |upkeep| upkeep.dropped_bytes);
-        (self.summary.added_bytes - dropped) as u64
+        (self.summary.added_bytes - dropped).max(0) as u64
     }
 
     pub fn upkeep(&self) -> Upkeep {

@@ -88,7 +88,7 @@ impl Ledger {
             let upkeep = store_partition(shared, parts, is_successor, &mut changes, &mut tally)?;
             outcomes.push((parts[0], upkeep.map(Box::new)));
         }
-        tally.settle(&mut self.files, self.sequence, &mut changes);
+        tally.settle(&shared.db, &mut self.files, self.sequence, &mut changes)?;
         let dead = self.dead(shared, log.end.segment(), &log.pinned);
         for number in &dead {
             self.files.remove(number);

@@ -141,7 +141,7 @@ impl Pack {
         if tally.growth(self.number) < self.bytes.len() as i64 {
             tally.taint(self.number);
         }
-        tally.settle(&mut ledger.files, ledger.sequence, &mut changes);
+        tally.settle(&shared.db, &mut ledger.files, ledger.sequence, &mut changes)?;
         ledger.write(shared, &changes)?;
 
         for (index, Edit { partition, swaps, revision, .. }, upkeep) in done {

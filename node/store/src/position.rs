@@ -27,6 +27,11 @@ impl Position {
         self.0 & u64::from(u32::MAX)
     }
 
+    /// Whether `bytes` from here would still be in the same file.
+    pub(crate) fn has_room_for(self, bytes: usize) -> bool {
+        self.offset() + bytes as u64 <= u64::from(u32::MAX)
+    }
+
     /// Sorts packs before the log, whose batches are younger.
     pub(crate) fn age_order(self) -> u64 {
         self.0 ^ u64::from(FIRST_PACK) << 32

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use loglane_io::Disk;
-use loglane_records::{LaneId, LogIndex};
+use loglane_records::LaneId;
 
 use crate::db::{Changes, Saved};
 use crate::frame::{Frame, HEADER_BYTES, Salt};
@@ -83,7 +83,7 @@ impl Replay<'_> {
         if logs
             .lane(lane)
             .last()
-            .is_some_and(|last| last.term == id.term && LogIndex(last.index.0 + 1) == id.index)
+            .is_some_and(|last| last.term == id.term && last.index.0.checked_add(1) == Some(id.index.0))
         {
             sound.insert(lane);
         }

@@ -105,7 +105,9 @@ impl Tail {
     fn find(&self, at: Position, len: usize) -> Option<(&Slab, Range<usize>)> {
         let shelf = &self.shelves[self.shelves.partition_point(|shelf| shelf.first <= at).checked_sub(1)?];
         let placed = shelf.payloads[shelf.payloads.partition_point(|placed| placed.at <= at) - 1];
-        assert!(at + len <= placed.at + placed.len as usize, "{len} bytes at {at:?} are not in one payload");
+        if at + len > placed.at + placed.len as usize {
+            return None;
+        }
         let start = placed.start as usize + at.since(placed.at);
         Some((&shelf.slab, start..start + len))
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use loglane_records::{LaneId, Offset, PartitionId};
 use tokio::time::Instant;
 
-use crate::db::Changes;
+use crate::Error;
+use crate::db::{Changes, Db};
 use crate::extent::Extent;
 
 /// What the stored index has in one file.
@@ -72,12 +73,20 @@ impl Tally {
     }
 
     /// `sequence` must differ between writes that add to the same file.
-    pub fn settle(self, files: &mut BTreeMap<u32, Occupancy>, sequence: u64, changes: &mut Changes) {
+    pub fn settle(
+        self,
+        db: &Db,
+        files: &mut BTreeMap<u32, Occupancy>,
+        sequence: u64,
+        changes: &mut Changes,
+    ) -> Result<(), Error> {
         let now = Instant::now();
         for (number, change) in self.0 {
             let file = files.entry(number).or_default();
-            file.live_bytes =
-                file.live_bytes.checked_add_signed(change.growth).expect("only counted extents are removed");
+            file.live_bytes = file
+                .live_bytes
+                .checked_add_signed(change.growth)
+                .ok_or_else(|| db.damaged("it has batches that it has not counted"))?;
             file.reach = file.reach.max(change.reach);
             if change.has_deletions {
                 file.deleted = Some((file.deleted.map_or(now, |(first, _)| first), now));
@@ -87,5 +96,6 @@ impl Tally {
                 changes.residents(number, sequence, &change.residents);
             }
         }
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use loglane_records::Offset;
 
-use crate::extent::{put, take};
+use crate::extent::{MAX_COUNT, put, take, take_count};
 
 /// Where a partition's appends have come to.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ impl Summary {
 
     pub fn unpack(mut row: &[u8]) -> Option<Self> {
         let row = &mut row;
-        Some(Self { end: Offset(take(row)?), max_time: take(row)?, added_bytes: take(row)? })
+        Some(Self { end: Offset(take_count(row)?), max_time: take(row)?, added_bytes: take_count(row)? })
     }
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Horizon {
 pub(crate) struct Upkeep {
     /// No stored batch ends under this.
     pub start: Offset,
-    /// The bytes ever taken away.
+    /// The bytes ever taken away, less those that repairs have added.
     pub dropped_bytes: i64,
     pub cleaned: Cleaned,
     /// The size of the batches below `cleaned.compacted`.
@@ -87,15 +87,16 @@ impl Upkeep {
 
     pub fn unpack(mut row: &[u8]) -> Option<Self> {
         let row = &mut row;
-        let horizon = |row: &mut &[u8]| Some(Horizon { below: Offset(take(row)?), since_ms: take(row)? });
+        let horizon =
+            |row: &mut &[u8]| Some(Horizon { below: Offset(take_count(row)?), since_ms: take(row)? });
         Some(Self {
-            start: Offset(take(row)?),
-            dropped_bytes: take(row)?,
-            cleaned: Cleaned { compacted: Offset(take(row)?), swept: Offset(take(row)?) },
-            compacted_bytes: take(row)?,
+            start: Offset(take_count(row)?),
+            dropped_bytes: take(row).filter(|bytes| (-MAX_COUNT..MAX_COUNT).contains(bytes))?,
+            cleaned: Cleaned { compacted: Offset(take_count(row)?), swept: Offset(take_count(row)?) },
+            compacted_bytes: take_count(row)?,
             first_tombstone: Some(Offset(take(row)?)).filter(|first| first.0 >= 0),
             horizons: [horizon(row)?, horizon(row)?],
-            repairs: take(row)?,
+            repairs: take_count(row)?,
         })
     }
 }

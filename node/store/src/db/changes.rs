@@ -5,8 +5,8 @@ use loglane_records::{LaneId, LogIndex, Offset, PartitionId, Term};
 use rocksdb::WriteBatch;
 
 use super::keys::*;
-use crate::extent::{self, Extent, ROW_EXTENTS, put, take};
-use crate::frame::FORMAT;
+use crate::extent::{self, Extent, ROW_EXTENTS, put, take, take_count};
+use crate::frame::{FORMAT, HEADER_BYTES, MAX_PAYLOAD_BYTES};
 use crate::lane_log::{LogChanges, Slot};
 use crate::tally::{Occupancy, Resident};
 use crate::upkeep::{Summary, Upkeep};
@@ -119,8 +119,8 @@ pub(super) fn take_residents(mut row: &[u8], residents: &mut Vec<Resident>) -> O
     while !row.is_empty() {
         let lane = LaneId(take(row)?.try_into().ok()?);
         bits = bits.wrapping_add_signed(take(row)?);
-        let start = Offset(take(row)?);
-        let offsets = start..start + take(row)?;
+        let start = Offset(take_count(row)?);
+        let offsets = start..start + take_count(row)?;
         residents.push(Resident { lane, partition: PartitionId::from_bits(bits), offsets });
     }
     Some(())
@@ -142,9 +142,14 @@ fn put_slot(out: &mut Vec<u8>, slot: &Slot) {
 }
 
 pub(super) fn take_slot(bytes: &mut &[u8]) -> Option<Slot> {
-    Some(Slot {
-        id: take_id(bytes)?,
-        at: Position(bytes.try_get_u64().ok()?),
-        len: bytes.try_get_u32().ok()?,
-    })
+    let slot =
+        Slot { id: take_id(bytes)?, at: Position(bytes.try_get_u64().ok()?), len: bytes.try_get_u32().ok()? };
+    let len = slot.len as usize;
+    (slot.at.offset() >= HEADER_BYTES as u64 && len <= MAX_PAYLOAD_BYTES && slot.at.has_room_for(len))
+        .then_some(slot)
+}
+
+/// A count or a size.
+pub(super) fn take_u64(bytes: &mut &[u8]) -> Option<u64> {
+    bytes.try_get_u64().ok().filter(|&count| count < extent::MAX_COUNT as u64)
 }

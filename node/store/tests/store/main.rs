@@ -4,6 +4,7 @@ mod cleaning;
 mod cleaning_model;
 mod damage;
 mod full_disk;
+mod fuzz;
 mod hazards;
 mod model;
 mod reads;
