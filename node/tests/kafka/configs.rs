@@ -223,6 +223,6 @@ fn throttles_are_set_and_cleared_as_the_reassignment_tool_does() {
     assert_eq!(amend(client, &amendment(TOPIC, &topic, &[(REPLICAS, DELETE, None)])), None);
     await_set(client, BROKER, &node, &[]);
     let fixed = [("socket.request.max.bytes", SET, Some("1000"))];
-    assert!(amend(client, &amendment(BROKER, &node, &fixed)).is_some());
+    assert_eq!(amend(client, &amendment(BROKER, &node, &fixed)), Some(Code::InvalidRequest));
     assert_eq!(amend(client, &amendment(BROKER, "one", &[(RATE, DELETE, None)])), Some(Code::InvalidRequest));
 }

@@ -45,7 +45,8 @@ fn frames_may_arrive_in_any_pieces() {
     println!("seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let cluster = Cluster::shared();
-    let topic = cluster.create_topic(1, &[]);
+    // With one replica, a busy machine cannot cost the leader its lease.
+    let topic = cluster.create_on(&cluster.ids()[..1]);
     let mut client = cluster.leader(&topic, 0);
 
     // Sizes on both sides of the 32 KiB at which a frame gets a buffer of its own.
@@ -129,7 +130,7 @@ mod own {
     #[test]
     fn writes_sent_before_a_close_are_stored() {
         let cluster = Cluster::shared();
-        let topic = cluster.create_topic(1, &[]);
+        let topic = cluster.create_on(&cluster.ids()[..1]);
         let frame = Client::frame(1, 12, &produce(&topic, 0, [(0, batch(&[&[7; 1000]]))]));
         cluster.leader(&topic, 0).write(&frame.repeat(500));
         let mut client = cluster.leader(&topic, 0);
