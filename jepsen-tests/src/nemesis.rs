@@ -160,7 +160,8 @@ pub async fn strike(run: &Run) -> Result<bool> {
     while run.recorder.now() < end {
         let (faults, mut random) = schedule.next();
         // One copy at a time: a cluster that is still healing has none to spare.
-        let needs_health = faults.iter().any(|fault| fault.destroys() || fault.class() == Class::Reshape);
+        let needs_health =
+            plan.alone || faults.iter().any(|fault| fault.destroys() || fault.class() == Class::Reshape);
         if needs_health && !heals(run).await {
             return Ok(false);
         }
@@ -176,8 +177,13 @@ pub async fn strike(run: &Run) -> Result<bool> {
 
         // The checker judges how long this takes. Here it only must not be for ever.
         let mended = run.recorder.now();
-        let served = shell::retry(plan.patience(), || async { workload::served_since(run, mended) }).await;
-        if !run.expect("service did not return", served) || sound.contains(&false) {
+        let served = shell::retry(plan.patience(), || async {
+            workload::served_since(run, mended)?;
+            // A node that is still starting would be one more victim of the next episode.
+            run.cluster.all_ready().await
+        })
+        .await;
+        if !run.expect("the cluster did not recover", served) || sound.contains(&false) {
             return Ok(false);
         }
         sleep(Duration::from_millis(random.u64(..1000))).await;

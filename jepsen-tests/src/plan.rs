@@ -48,7 +48,7 @@ pub struct Options {
     /// Faults to leave out.
     #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
     pub without: Vec<Fault>,
-    /// One fault at a time.
+    /// One fault at a time, each on a healed cluster.
     #[arg(long)]
     pub alone: bool,
     /// [default: all that apply to the system]
