@@ -44,7 +44,9 @@ pub async fn serve(
     let routes = Routes::new(checks)
         .add_service(reflection().build_v1().expect("the descriptors are valid"))
         .add_service(reflection().build_v1alpha().expect("the descriptors are valid"));
-    let routes = [admin::routes, consumer::routes, producer::routes].iter().fold(routes, |routes, add| add(routes, &shared));
+    let routes = [admin::routes, consumer::routes, producer::routes]
+        .iter()
+        .fold(routes, |routes, add| add(routes, &shared));
     let calls = Arc::new(Semaphore::new(broker.settings().memory_budget_bytes / BYTES_PER_CALL));
     let door = Arc::new(Door { shared: shared.clone(), routes: routes.prepare(), calls });
 

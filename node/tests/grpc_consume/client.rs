@@ -67,9 +67,10 @@ impl Scene {
 impl<C: std::borrow::Borrow<Cluster>> Scene<C> {
     pub fn on(cluster: C, partitions: i32, replicas: i16) -> Self {
         let name = unique("topic");
-        let topic = cluster
-            .borrow()
-            .create(support::new_topic(&name, partitions, &[]).with_replication_factor(replicas));
+        let topic = cluster.borrow().create(
+            support::new_topic(&name, partitions, &[("retention.ms", "-1")])
+                .with_replication_factor(replicas),
+        );
         Self { cluster, topic, name, group: unique("group") }
     }
 

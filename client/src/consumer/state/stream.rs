@@ -64,7 +64,8 @@ impl State {
         for partition in self.unacknowledged.drain(..) {
             if let Some(owned) = self.owned.get_mut(&partition) {
                 owned.is_unacknowledged = false;
-                positions.push(owned.claim(&partition, owned.acknowledged()).to_position());
+                let claim = owned.claim(&partition, owned.acknowledged());
+                positions.extend((claim.offset >= 0).then(|| claim.to_position()));
             }
         }
         let mut requests =
@@ -95,11 +96,21 @@ impl State {
             Response::Assigned(_) if self.wants_new_stream && !self.is_member() => {}
             Response::Assigned(assigned) => self.assigned(assigned.positions),
             Response::Revoke(revoke) => self.revoke(revoke.partitions),
-            Response::Lost(_) => self.lose(|_| true),
+            Response::Lost(_) if self.is_member() => self.lose(|_| true),
+            // Nobody else takes its partitions, so the next stream goes on from its positions.
+            Response::Lost(_) => {}
             Response::Committed(v1::Committed { id, refused }) => self.answer(id, Vec::new(), refused),
             Response::Sought(v1::Sought { id, positions, refused }) => {
                 let claims: Vec<_> = positions.into_iter().map(Claim::from).collect();
-                claims.iter().for_each(|claim| self.reposition(claim));
+                for claim in &claims {
+                    // A revocation that crossed the seek comes before its answer, and still holds.
+                    let is_revoked = self.owned.get(&claim.partition).is_some_and(|owned| owned.is_revoked);
+                    self.reposition(claim);
+                    self.owned
+                        .get_mut(&claim.partition)
+                        .into_iter()
+                        .for_each(|it| it.is_revoked = is_revoked);
+                }
                 self.prune();
                 self.answer(id, claims, refused);
             }
@@ -251,7 +262,7 @@ impl State {
     pub fn closed(&mut self, error: Option<Error>, now: Instant) {
         self.pending.values_mut().for_each(|pending| pending.is_repeat = true);
         let Some(error) = error else { return };
-        if error.is(ErrorReason::MemberLost) {
+        if error.is(ErrorReason::MemberLost) && self.is_member() {
             self.lose(|_| true);
         }
         // Only this consumer has its token, so it can only have been replaced by an attempt that it gave up.

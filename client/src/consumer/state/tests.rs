@@ -186,3 +186,27 @@ fn a_damaged_batch_is_reported_after_the_good_ones_and_never_passed() {
     assert!(matches!(polled, Poll::Ready(Err(error)) if error.place() == Some((&partition(), 10))));
     assert_eq!((state.offsets(100), state.acknowledged()), (vec![], 10));
 }
+
+#[test]
+fn a_revocation_that_crosses_a_seek_still_holds() {
+    let mut state = State::member(true);
+    state.seek(&[partition()], Position::Offset(2), Box::new(drop));
+    let partitions = vec![v1::Claim { topic: "t".into(), partition: 0, epoch: 2 }];
+    state.hear(Response::Revoke(v1::Revoke { partitions, timeout_ms: 1 }));
+    state.hear(Response::Sought(v1::Sought {
+        id: state.serial,
+        positions: vec![at(2, 2)],
+        refused: Vec::new(),
+    }));
+    assert!(matches!(state.change(), Event::Revoked(claims) if claims[0].offset == 2));
+}
+
+#[test]
+fn a_consumer_outside_any_group_keeps_its_place_when_the_server_gives_it_up() {
+    let mut state = State::member(true);
+    state.start.source = Some(Source::Assignment(<_>::default()));
+    state.take(3);
+    state.take(3);
+    state.hear(Response::Lost(<_>::default()));
+    assert_eq!(state.open().acknowledged, [at(3, 1)]);
+}

@@ -39,6 +39,7 @@ impl Consumer {
         let sheds_at = self.blocked_since.map(|since| since + READ_AHEAD_LIFE);
         if self.is_ending || sheds_at.is_some_and(|at| at <= now) {
             self.buffer.keys().iter().for_each(|key| self.reread(key));
+            self.gate = Gate::Shut;
             return None;
         }
         self.gate = match self.gate {

@@ -17,6 +17,8 @@ use super::track::{Key, Phase, Track};
 use super::{Chosen, Consumer, Event, Fault, FaultKind, Mark, PartitionFault, Reset, Share, Target};
 use crate::{Broker, insight};
 
+const MAX_REFUSALS: usize = 1024;
+
 /// A topic that was created through another node a moment ago is known here within this time.
 const METADATA_PATIENCE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -101,7 +103,9 @@ impl Consumer {
             _ => self.named(shares),
         };
         let (keys, foreign): (Vec<_>, Vec<_>) = named.into_iter().partition(is_owned);
-        let refused = foreign.iter().map(|key| Fault::not_owner().at(key.mark(0, -1))).collect();
+        // A request can name far more than an answer has room for.
+        let refused =
+            foreign.iter().take(MAX_REFUSALS).map(|key| Fault::not_owner().at(key.mark(0, -1))).collect();
         self.is_seeking = true;
         self.start_move(keys, to, Purpose::Seek(id), refused);
     }
@@ -189,17 +193,19 @@ impl Consumer {
 
     fn finish_local_move(&mut self, moving: Move) {
         let is_latest = moving.to == Target::FromEnd(0) && moving.purpose == Purpose::Begin;
+        // Only this stream knows that a seek may lower the committed offset, and it may be replaced soon.
+        let commits_seek = matches!(moving.purpose, Purpose::Seek(_)) && self.options.auto_commit.is_some();
         for (key, offset) in &moving.offsets {
             let track = self.tracks.get_mut(key).expect("the move has been pruned");
             self.outstanding -= track.write_off();
             track.position = *offset;
-            track.acknowledged = offset.filter(|_| is_latest && !track.may_rewind);
+            track.acknowledged = offset.filter(|_| commits_seek || (is_latest && !track.may_rewind));
             if moving.purpose != Purpose::Begin {
                 self.counter += 1;
                 (track.epoch, track.committed, track.may_rewind) = (self.counter.cast_signed(), None, true);
             }
         }
-        if is_latest {
+        if is_latest || commits_seek {
             self.commit_automatically();
         }
         let moved = Vec::from_iter(moving.offsets.iter().map(|(key, _)| key.clone()));
