@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"google.golang.org/grpc"
@@ -158,30 +159,56 @@ func (l *load) produceBatches(ctx context.Context, client pb.ProducerServiceClie
 		}
 		request.Batches = append(request.Batches, batch)
 	}
-	for inFlight := 0; inFlight > 0 || !l.stopping.Load(); {
-		if inFlight < requestsInFlight && !l.stopping.Load() {
-			for _, batch := range request.Batches {
-				if l.door == rawDoor {
-					batch.Raw = rpc.Encode(batch.Raw[:0], records, sequence, compressor)
-				}
+	send := func(number int) error {
+		sequence.First = int32(number * len(records))
+		for _, batch := range request.Batches {
+			if l.door == rawDoor {
+				batch.Raw = rpc.Encode(batch.Raw[:0], records, sequence, compressor)
 			}
-			// At EOF, it is Recv that has the reason.
-			if err := stream.Send(request); err != nil && !errors.Is(err, io.EOF) {
-				return err
-			}
-			sequence.First += int32(len(records))
-			inFlight++
-			continue
 		}
-		response, err := stream.Recv()
-		if err == nil {
-			err = rpc.Refusal(response)
-		}
-		if err != nil {
+		// At EOF, it is Recv that has the reason.
+		if err := stream.Send(request); !errors.Is(err, io.EOF) {
 			return err
 		}
-		l.acked.Add(int64(len(records) * len(response.Results)))
-		inFlight--
+		return nil
+	}
+	return l.pipeline(ctx, send, stream.Recv, int64(len(records)*len(partitions)))
+}
+
+// pipeline keeps numbered requests under way. After a refusal it hears the others out, and sends them all again.
+func (l *load) pipeline(ctx context.Context, send func(int) error, receive func() (*pb.ProduceBatchesResponse, error), records int64) error {
+	// The requests below acked are written, and those from begun on have never been sent.
+	var acked, answered, sent, begun int
+	for acked < begun || !l.stopping.Load() {
+		refused := answered > acked
+		switch {
+		case !refused && sent-acked < requestsInFlight && (sent < begun || !l.stopping.Load()):
+			if err := send(sent); err != nil {
+				return err
+			}
+			sent++
+			begun = max(begun, sent)
+		case answered < sent:
+			response, err := receive()
+			if err != nil {
+				return err
+			}
+			answered++
+			if refused {
+				continue
+			}
+			if retriable, err := rpc.Refusal(response); err == nil {
+				acked++
+				l.acked.Add(records)
+			} else if !retriable {
+				return err
+			}
+		case refused:
+			answered, sent = acked, acked
+			if err := wait.Sleep(ctx, 100*time.Millisecond); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

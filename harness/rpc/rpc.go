@@ -47,15 +47,15 @@ func Persist[Q, R any](ctx context.Context, call func(context.Context, Q, ...grp
 	return response, errors.Join(gaveUp, err)
 }
 
-// Refusal returns the first error among the results of a request.
-func Refusal(response *pb.ProduceBatchesResponse) error {
+// Refusal returns the first error among the results of a request, and whether it is retriable.
+func Refusal(response *pb.ProduceBatchesResponse) (bool, error) {
 	if len(response.Results) == 0 {
-		return errors.New("an answer has no results")
+		return false, errors.New("an answer has no results")
 	}
 	for _, result := range response.Results {
 		if result.Error != nil {
-			return fmt.Errorf("a batch was refused: %v", result.Error)
+			return result.Error.Retriable, fmt.Errorf("a batch was refused: %v", result.Error)
 		}
 	}
-	return nil
+	return false, nil
 }

@@ -136,7 +136,8 @@ func (d *doors) writeBatch(ctx context.Context, name string, codec int, build fu
 		if err != nil {
 			return errors.Join(err, unsent)
 		}
-		return rpc.Refusal(response)
+		_, err = rpc.Refusal(response)
+		return err
 	})
 }
 
