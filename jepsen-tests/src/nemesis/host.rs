@@ -89,14 +89,19 @@ impl Strike<'_> {
         let mebibytes = [0, 16, 128][self.random.usize(..3)];
         self.detail = format!("{mebibytes} MiB free");
         // With no room at all a write fails, and a node that cannot write stops.
-        self.allow_exit(mebibytes == 0);
+        let may_stop = mebibytes == 0;
+        if may_stop {
+            self.allow_exit(true);
+        }
         self.disks().try_for_each(|disk| disk.fill(mebibytes << 20))?;
         self.hold().await;
         self.disks().try_for_each(Disk::make_room)?;
         for victim in self.victims.clone() {
             self.await_ready(victim).await;
         }
-        self.allow_exit(false);
+        if may_stop {
+            self.allow_exit(false);
+        }
         Ok(())
     }
 

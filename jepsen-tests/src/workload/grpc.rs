@@ -1,9 +1,10 @@
 //! A producer, consumers and an admin client of `loglane-client`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use loglane_checkers::{Action, Outcome, Process};
+use loglane_checkers::{Action, Key, Outcome, Process};
 use loglane_client::admin::{Admin, NewTopic};
 use loglane_client::{Assignment, Consumer, Event, Message, Position, Producer, Reset, TopicPartition};
 use tokio::task::JoinSet;
@@ -71,7 +72,7 @@ async fn assign_and_seek(mut client: Client) -> Result<()> {
             continue;
         };
         let until = client.leaving_time();
-        while run.is_on() && run.recorder.now() < until && poll(&run, process, &mut consumer, false).await {}
+        while run.is_on() && run.recorder.now() < until && poll(&run, process, &mut consumer, None).await {}
     }
     Ok(())
 }
@@ -83,6 +84,7 @@ async fn subscribe(mut client: Client, seat: usize) -> Result<()> {
         let process = run.recorder.new_process(&format!("a gRPC consumer of {GROUP}"));
         let builder = connection.consumer().group(GROUP).reset(Reset::Earliest).processing_timeout(SESSION);
         let Ok(mut consumer) = builder.subscribe(topics.clone()).await else { continue };
+        let mut grants = Grants::new();
         let (until, mut committed) = (client.leaving_time(), run.recorder.now());
         while run.is_on() && run.recorder.now() < until {
             if client.is_paused(seat) {
@@ -90,7 +92,7 @@ async fn subscribe(mut client: Client, seat: usize) -> Result<()> {
             } else if run.recorder.now() > committed + Duration::from_secs(1) {
                 commit(&run, process, &mut consumer).await;
                 committed = run.recorder.now();
-            } else if !poll(&run, process, &mut consumer, true).await {
+            } else if !poll(&run, process, &mut consumer, Some(&mut grants)).await {
                 break;
             }
         }
@@ -100,8 +102,11 @@ async fn subscribe(mut client: Client, seat: usize) -> Result<()> {
     Ok(())
 }
 
+/// Each partition that a member has been given, with the epoch.
+type Grants = BTreeSet<(Key, i64)>;
+
 /// Records the next event. Returns whether the consumer can go on.
-async fn poll(run: &Run, process: Process, consumer: &mut Consumer, is_member: bool) -> bool {
+async fn poll(run: &Run, process: Process, consumer: &mut Consumer, grants: Option<&mut Grants>) -> bool {
     let recorder = &run.recorder;
     match timeout(POLL, consumer.next_event()).await {
         Ok(Ok(Event::Records(records))) => {
@@ -114,10 +119,13 @@ async fn poll(run: &Run, process: Process, consumer: &mut Consumer, is_member: b
                 );
             }
         }
-        Ok(Ok(Event::Assigned(claims))) if is_member => {
+        Ok(Ok(Event::Assigned(claims))) => {
+            let Some(grants) = grants else { return true };
             for claim in claims {
                 let key = recorder.key(&claim.partition.topic, claim.partition.partition);
-                let (from, epoch) = (Some(claim.offset), Some(claim.epoch));
+                // A member that gets back what it took for lost may have a commit under way, which moves it on.
+                let (from, epoch) =
+                    (grants.insert((key, claim.epoch)).then_some(claim.offset), Some(claim.epoch));
                 recorder.observe(process, Action::Assign { key, from, group: Some(GROUP.to_owned()), epoch });
             }
         }

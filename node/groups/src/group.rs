@@ -14,7 +14,7 @@ use crate::step::Step;
 use crate::view::View;
 
 pub(crate) enum Group {
-    Classic(classic::Group),
+    Classic(Box<classic::Group>),
     Consumer(Box<consumer::Group>),
 }
 
@@ -35,7 +35,7 @@ impl Group {
             return Self::Consumer(Box::new(consumer::Group::resume(id, step)));
         }
         let value = step.last_classic(&id).unwrap_or_default();
-        Self::Classic(classic::Group::resume(id, value, step))
+        Self::Classic(classic::Group::resume(id, value, step).into())
     }
 
     pub fn id(&self) -> &Arc<str> {
@@ -94,7 +94,7 @@ impl Group {
                 classic.join(join, waiter, step)?;
                 group.erase(step);
                 step.log.write(classic.id(), Part::Classic, record);
-                *self = Self::Classic(classic);
+                *self = Self::Classic(classic.into());
             }
             Self::Consumer(group) => {
                 let reply = group.classic_join(&join, step)?;
@@ -192,7 +192,7 @@ impl Group {
             let value = group.downgraded(step);
             group.erase(step);
             step.log.write(group.id(), Part::Classic, value.encode());
-            *self = Self::Classic(classic::Group::resume(group.id().clone(), value, step));
+            *self = Self::Classic(classic::Group::resume(group.id().clone(), value, step).into());
         }
     }
 }

@@ -32,7 +32,7 @@ fn records_and_names_never_arrive_as_control_codes() {
     let (topic, group) = (shell.topic(""), unique(HOSTILE));
     shell.feed(
         &format!("produce {topic} --key {HOSTILE} -H {HOSTILE}={HOSTILE}"),
-        [HOSTILE.as_bytes(), b"\r\xff"].concat(),
+        [HOSTILE.as_bytes(), b"\r\xff\n"].concat(),
     );
     shell.feed(&format!("consume {topic} -e --group {group}"), "");
     for arguments in [

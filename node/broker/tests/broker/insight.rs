@@ -166,7 +166,8 @@ async fn lag_is_gathered_from_every_leader_in_records_and_in_time() {
         lag.partitions.iter().map(|it| it.backlog.map(|it| (it.records, it.age.as_secs() / 600))).collect();
     assert_eq!(backlogs, [Some((2, 2)), Some((0, 0)), None]);
     assert!(lag.partitions.iter().all(|it| it.end == Ok(Offset(3)) && it.owner.as_deref() == Some("a")));
-    assert_eq!((lag.records(), lag.age().as_secs() / 600, lag.overtaken_in()), (2, 2, None));
+    let days_left = lag.overtaken_in().map(|time| time.as_secs() / 86_400);
+    assert_eq!((lag.records(), lag.age().as_secs() / 600, days_left), (2, 2, Some(6)));
 }
 
 #[tokio::test]

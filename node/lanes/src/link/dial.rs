@@ -16,7 +16,7 @@ use super::wire::Wire;
 use super::{Line, Link, Peer, Request};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(60);
 
 /// Keeps one line to one peer open for as long as both are in the cluster.
 pub(super) async fn keep_open(link: Arc<Link>, peer: Arc<Peer>, channel: Channel) {
