@@ -58,6 +58,12 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    // Unwinding would wait for clients' threads that nobody tells to stop.
+    let complain = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        complain(panic);
+        std::process::exit(2);
+    }));
     let passed = match Cli::parse().command {
         Command::Run(options) => campaign::run(&options, 1, 1).await,
         Command::Campaign { options, runs, jobs } => campaign::run(&options, runs.get(), jobs.get()).await,
