@@ -24,7 +24,6 @@ use clap::{Parser, Subcommand};
 use loglane_checkers::History;
 use loglane_io::SimDisk;
 use tokio::task::LocalSet;
-use tracing_subscriber::EnvFilter;
 
 use crate::world::World;
 
@@ -59,7 +58,7 @@ enum Command {
         seed: u64,
         /// What to log, as in `loglane=info` for the nodes and the faults, or `ops=info` for the clients
         #[arg(long, default_value = "off")]
-        log: EnvFilter,
+        log: String,
         /// Where the nodes' indexes go for the run. Memory-backed is fastest
         #[arg(long, default_value = SCRATCH)]
         scratch: PathBuf,
@@ -80,13 +79,13 @@ fn main() -> ExitCode {
         Command::Run { seeds, jobs } => campaign::run(seeds, jobs),
         Command::Replay { seed, log, scratch } => {
             // A new thread has drawn nothing at random yet.
-            std::thread::spawn(move || report(&simulate(seed, log, scratch))).join().unwrap_or(false)
+            std::thread::spawn(move || report(&simulate(seed, &log, scratch))).join().unwrap_or(false)
         }
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn simulate(seed: u64, log: EnvFilter, scratch: PathBuf) -> History {
+fn simulate(seed: u64, log: &str, scratch: PathBuf) -> History {
     let scratch = tempfile::Builder::new()
         .prefix("loglane-sim-")
         .tempdir_in(scratch)
