@@ -16,6 +16,8 @@ async fn checkpoint_never_indexes_bytes_that_were_applied_but_not_synced() {
     let mut rig = Rig::simulated(1);
     let store = rig.open().await;
     checkpoint(&store).await;
+    // A checkpoint ends with a frame, whose write would be the one to stall.
+    store.sync().await;
     let (lane, writes) = (store.lane(LANE), rig.sim().writes());
     rig.sim().stall_syncs(true);
     commit(&lane, &[(partition(0), batch(0, 1, 0, b"applied early"))]);
