@@ -182,8 +182,15 @@ impl Broker {
 
     pub(crate) fn cluster(&self) -> Cluster {
         let me = &self.control.me;
-        let mut nodes: Vec<_> = self.metadata().nodes().cloned().collect();
-        nodes.retain(|node| node.id() != me.id() && self.host.is_alive(node.id()));
+        let (mut nodes, is_going) = {
+            let metadata = self.metadata();
+            let others: Vec<_> = metadata.nodes().filter(|node| node.id() != me.id()).cloned().collect();
+            (others, metadata.is_leaving(me.id()) || metadata.has_departed(me.id()))
+        };
+        // The others hang up on a decommissioned node before it stops. Its clients must still learn of them.
+        if !is_going || nodes.iter().any(|node| self.host.is_alive(node.id())) {
+            nodes.retain(|node| self.host.is_alive(node.id()));
+        }
         nodes.push(me.clone());
         nodes.sort_unstable_by_key(Node::id);
         let leader = self.host.leadership(LaneId::CONTROL).map(|lane| lane.leader);

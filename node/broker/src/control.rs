@@ -104,6 +104,8 @@ impl Broker {
                 Ok(()) = host.changed() => {}
                 Ok(()) = reconciled.changed() => {}
                 _ = metadata.changed() => {}
+                // A lease can lapse and come back unannounced.
+                () = tokio::time::sleep(std::time::Duration::from_secs(1)) => {}
             }
         }
     }

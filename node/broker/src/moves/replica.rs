@@ -13,6 +13,7 @@ use crate::data::DataMachine;
 
 /// A long copy is made in slices, between which the driver looks at the move and the leadership again.
 const SLICE: Duration = Duration::from_secs(1);
+const LONGEST_SLICE: Duration = Duration::from_secs(4);
 /// A follower hears of a commit with the next heartbeat at the latest.
 const APPLY_PATIENCE: Duration = Duration::from_millis(500);
 const APPLY_POLL: Duration = Duration::from_millis(10);
@@ -48,8 +49,17 @@ impl Broker {
         until_all_stand(&lane, &call.cargo, &[Standing::Expected, Standing::Served]).await?;
         let mut holdings: Vec<_> = call.cargo.iter().map(Cargo::holding).collect();
         holdings.retain(|it| lane.lock().partitions.get(it.partition).is_none());
-        let copied =
-            timeout(SLICE, self.host.copy(lane.id(), call.old_lane(), &sources, &holdings, pace)).await;
+        let ends = || holdings.iter().map(|it| lane.store().index().end(it.partition)).collect::<Vec<_>>();
+        let (before, deadline) = (ends(), Instant::now() + LONGEST_SLICE);
+        let mut copying = Box::pin(self.host.copy(lane.id(), call.old_lane(), &sources, &holdings, pace));
+        // A slice that ends before its first round does would throw that round away, every time.
+        let copied = loop {
+            match timeout(SLICE, &mut copying).await {
+                Err(_) if ends() == before && Instant::now() < deadline => {}
+                copied => break copied,
+            }
+        };
+        drop(copying);
 
         // Records that arrived after their move was cancelled or their topic deleted would stay for ever.
         let machine = lane.lock();

@@ -27,7 +27,8 @@ impl Cluster {
 
     async fn decommission(&mut self, node: usize, through: usize) {
         self.node(through).host.forget(NodeId(node as i32));
-        assert_eq!(self.node(node).host.failed().await, Fatal::Decommissioned);
+        let failed = tokio::time::timeout(Duration::from_secs(60), self.node(node).host.failed()).await;
+        assert_eq!(failed, Ok(Fatal::Decommissioned));
         self.stop(node).await;
     }
 }

@@ -191,3 +191,10 @@ fn a_moved_partition_keeps_its_producers_and_late_steps_change_nothing() {
     assert!(matches!(old.partitions.changed_rows()[..], [(_, None)]));
     assert_eq!((old.partitions.topics().count(), old.partitions.in_transit().count()), (0, 0));
 }
+
+#[test]
+fn a_sealed_copy_that_was_never_released_gives_way_to_a_later_move() {
+    let mut partitions = Log::new().partitions;
+    assert!(partitions.seal(ID, 5) && !partitions.expect(ID, 5));
+    assert!(partitions.expect(ID, 9) && !partitions.release(ID, 5));
+}

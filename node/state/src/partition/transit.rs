@@ -33,9 +33,11 @@ impl Partitions {
     }
 
     /// Makes room for a partition. Like the other steps, it returns whether it took effect.
+    ///
+    /// A sealed copy from an earlier move gives way: that move ended while this lane could not release it.
     pub fn expect(&mut self, id: PartitionId, by: u64) -> bool {
         let is_new =
-            self.standing(id).is_none_or(|(standing, last)| standing == Standing::Expected && last < by);
+            self.standing(id).is_none_or(|(standing, last)| standing != Standing::Served && last < by);
         if is_new {
             self.put(id, Partition { standing: Standing::Expected, moved_by: by, ..Partition::default() });
         }
