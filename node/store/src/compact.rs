@@ -85,7 +85,18 @@ impl Store {
             newest: FxHashMap::default(),
             limit: (key_bytes / KEY_BYTES).max(1),
         };
-        let job = Compactor { waiting: partitions.into(), pass: None, has_left_keys: false, keys, now_ms };
+        // The rules may no longer hold for records that are stored later.
+        let with_limit = |rules: Compaction| {
+            let limit = rules.lane.index.lock().get(rules.partition).map_or(Offset(0), |it| it.stored_end);
+            (rules, limit)
+        };
+        let job = Compactor {
+            waiting: partitions.into_iter().map(with_limit).collect(),
+            pass: None,
+            has_left_keys: false,
+            keys,
+            now_ms,
+        };
         Ok(pack::run(&self.shared, job, bytes_per_second).await?.has_left_keys)
     }
 }
@@ -127,7 +138,8 @@ impl Keys {
 }
 
 struct Compactor {
-    waiting: VecDeque<Compaction>,
+    /// Each with the offset from which its records are left alone.
+    waiting: VecDeque<(Compaction, Offset)>,
     pass: Option<Pass>,
     has_left_keys: bool,
     keys: Keys,
@@ -136,11 +148,17 @@ struct Compactor {
 
 impl Job for Compactor {
     fn fill(&mut self, shared: &Shared, pack: &mut Pack) -> Result<bool, Error> {
+        // Compacting takes room before it frees any, and emptying files needs the rest.
+        shared.room.measure()?;
+        if !shared.room.has_half_the_reserve() {
+            self.has_left_keys = false;
+            return Ok(false);
+        }
         while !pack.is_full() {
             let Some(pass) = &mut self.pass else {
-                let Some(rules) = self.waiting.pop_front() else { return Ok(false) };
+                let Some((rules, limit)) = self.waiting.pop_front() else { return Ok(false) };
                 pack.admit(BLOCK);
-                self.pass = Pass::begin(rules)?;
+                self.pass = Pass::begin(rules, limit)?;
                 self.keys.newest = FxHashMap::default();
                 continue;
             };
@@ -173,7 +191,7 @@ struct Pass {
 
 impl Pass {
     /// `None` if the partition is not due.
-    fn begin(rules: Compaction) -> Result<Option<Self>, Error> {
+    fn begin(rules: Compaction, limit: Offset) -> Result<Option<Self>, Error> {
         let index = rules.lane.index.lock();
         let Some(state) = index.get(rules.partition) else { return Ok(None) };
         let (born, before, stored_end) = (state.born, state.upkeep(), state.stored_end);
@@ -181,7 +199,7 @@ impl Pass {
         drop(index);
 
         let (mut below, mut dirty_bytes, mut first_time) = (next, 0, None);
-        let mut cursor = Cursor::new(&rules.lane, rules.partition, next, stored_end);
+        let mut cursor = Cursor::new(&rules.lane, rules.partition, next, stored_end.min(limit));
         while let Some(extent) = cursor.peek()?
             && (extent.time <= rules.cleanable_ms || extent.base() < rules.clean)
         {

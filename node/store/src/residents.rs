@@ -1,6 +1,6 @@
 //! Walking the stored batches that lie in some files, partition by partition. It blocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use loglane_records::{LaneId, PartitionId};
 
@@ -42,7 +42,10 @@ impl Residents {
 
     /// Puts the partitions of one class together.
     pub fn group_by(&mut self, class: impl Fn(PartitionId) -> u8) {
-        self.left.sort_by_cached_key(|resident| class(resident.partition));
+        // A class can change at any time, and a partition's ranges must stay together.
+        let mut classes = BTreeMap::new();
+        self.left
+            .sort_by_cached_key(|it| *classes.entry(it.partition).or_insert_with(|| class(it.partition)));
     }
 
     pub fn next_partition(&self) -> Option<PartitionId> {

@@ -1,5 +1,6 @@
 //! Replaces damaged batches with a peer's. The replica keeps its id: it has lost no promise.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,8 +40,10 @@ pub(crate) async fn keep_repairing(node: Arc<Node>) {
         }
 
         let left = node.store.damage();
-        let is_news = |it: &&Damage| damage.contains(it) && !reported.contains(it);
-        for run in left.chunk_by(adjoin).filter(|run| is_news(&&run[0])) {
+        let key = |it: &Damage| (it.lane, it.partition, it.offsets.end);
+        let [tried, known] = [&damage, &reported].map(|list| BTreeSet::from_iter(list.iter().map(key)));
+        let is_news = |it: &Damage| tried.contains(&key(it)) && !known.contains(&key(it));
+        for run in left.chunk_by(adjoin).filter(|run| is_news(&run[0])) {
             let (Damage { lane, partition, offsets }, last) = (&run[0], run[run.len() - 1].offsets.end.0 - 1);
             error!(%lane, %partition, "offsets {} to {last} are damaged; no good copy is in reach", offsets.start);
         }
@@ -80,7 +83,10 @@ async fn repair_some(node: &Node, core: &Core, damage: &Damage, offsets: Range<O
             None if stock.end >= offsets.end.0 => offsets.end,
             None => continue,
         };
-        let cleaned = Cleaned { compacted: Offset(stock.compacted), swept: Offset(stock.swept) };
+        // A pulled copy may lack any tombstone under its clean offset, whatever it has swept itself.
+        let clean = core.shared.state.lock().machine.holding(partition).map_or(0, |it| it.clean.0);
+        let swept = if stock.compacted < clean { i64::MAX } else { stock.swept.max(stock.clean) };
+        let cleaned = Cleaned { compacted: Offset(stock.compacted), swept: Offset(swept) };
         if let Ok(true) = core.shared.store.repair(partition, offsets.start..end, body, cleaned).await {
             info!(%lane, %partition, from = %source.node, "repaired offsets {} to {}", offsets.start, end.0 - 1);
             return Some(end);
