@@ -137,12 +137,9 @@ impl Outgoing {
     fn note(&self, world: &World, process: Process, key: Key, base: Option<i64>) {
         for (delta, &(value, row)) in (0..).zip(&self.records) {
             let send = Action::Send { key, value, row, offset: base.map(|base| base + delta) };
-            world.note(
-                process,
-                self.since,
-                send,
-                if base.is_some() { Outcome::Ok } else { self.outcome.clone() },
-            );
+            // The batches of a window start at one instant and can be answered in any order, but values count up.
+            let start = self.since - Duration::from_millis(1) + Duration::from_nanos(value);
+            world.note(process, start, send, if base.is_some() { Outcome::Ok } else { self.outcome.clone() });
         }
     }
 }
