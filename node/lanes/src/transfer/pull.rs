@@ -212,7 +212,7 @@ impl<'a> Puller<'a> {
 
     /// Adds the batches to the copy. False if they do not continue it.
     fn take(&mut self, source: Source, asked: &Asked, stock: Stock, batches: Bytes) -> io::Result<bool> {
-        let (shared, Holding { partition, offsets, clean }) = (&self.into.shared, &asked.holding);
+        let (shared, Holding { partition, clean, .. }) = (&self.into.shared, &asked.holding);
         // Held to the end, since applying an entry can remove the partition.
         let mut state = shared.state.lock();
         if shared.stop.is_cancelled() {
@@ -233,7 +233,7 @@ impl<'a> Puller<'a> {
             return Ok(false);
         }
         if !batches.is_empty() {
-            check_offsets(&batches, *partition, asked.end, offsets.end)?;
+            check_offsets(&batches, &asked.holding, asked.end)?;
             shared.store.append_pulled(*partition, batches).map_err(io::Error::other)?;
         }
         Ok(true)
@@ -262,10 +262,16 @@ pub(crate) async fn request(node: &Node, source: Source, pull: Pull) -> io::Resu
 }
 
 /// Damage on the source's disk must not spread. The store checks the CRCs, which do not cover offsets.
-fn check_offsets(batches: &Bytes, partition: PartitionId, mut next: Offset, below: Offset) -> io::Result<()> {
+fn check_offsets(
+    batches: &Bytes,
+    Holding { partition, offsets, .. }: &Holding,
+    end: Offset,
+) -> io::Result<()> {
+    // A copy that was trimmed past its last batch ends at the log start, which can lie inside the next one.
+    let mut next = if end <= offsets.start { Offset(0) } else { end };
     for batch in loglane_records::batches(batches) {
         let batch = batch.map_err(io::Error::other)?;
-        if batch.base_offset() < next || batch.last_offset() >= below {
+        if batch.base_offset() < next || batch.last_offset() >= offsets.end {
             warn!(%partition, offset = %next, "a peer sent a batch with wrong offsets");
             return Err(io::Error::other(format!("the batch for offset {next} of {partition} is damaged")));
         }
@@ -279,5 +285,29 @@ impl Outcome {
         let Some(Holding { partition, offsets, .. }) = self.lacking.first() else { return Ok(()) };
         let missing = || format!("no source has partition {partition} up to offset {}", offsets.end);
         Err(self.failure.unwrap_or_else(|| io::Error::other(missing())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::BytesMut;
+    use loglane_records::{BatchBuilder, LeaderEpoch};
+
+    use super::*;
+
+    #[test]
+    fn only_a_batch_that_straddles_the_log_start_may_begin_below_the_end_of_the_copy() {
+        let (mut batch, mut bytes) = (BatchBuilder::new(), BytesMut::new());
+        (0..3).for_each(|_| _ = batch.push(0, None, None));
+        batch.finish().write_to(&mut bytes, Offset(18), LeaderEpoch(1));
+        let fits = |start, end| {
+            let holding = Holding {
+                partition: PartitionId::from_bits(1),
+                offsets: Offset(start)..Offset(30),
+                clean: Offset(0),
+            };
+            check_offsets(&bytes.clone().freeze(), &holding, Offset(end)).is_ok()
+        };
+        assert_eq!([fits(19, 19), fits(0, 18), fits(0, 19)], [true, true, false]);
     }
 }
