@@ -34,9 +34,21 @@ pub enum Kind {
     ReorderedSend,
     SkippedPoll,
     BackwardPoll,
+    /// A record was read whose transaction was aborted, or still open.
+    AbortedRead,
+    /// Only a part of a transaction took effect.
+    TornTransaction,
+    /// Nothing is left of a committed transaction.
+    LostTransaction,
+    /// A transaction stayed open long after its timeout.
+    HangingTransaction,
+    /// A group that copies in transactions copied a record twice.
+    DuplicateCopy,
+    /// It passed a record and did not copy it.
+    MissedCopy,
     /// Committed offsets are not linearizable.
     StaleCommit,
-    /// A member committed for a partition that had passed to another.
+    /// A member committed for a partition that had passed to another, or a producer after it was replaced.
     FencedCommit,
     TwoOwners,
     DivergentReplicas,
@@ -76,6 +88,12 @@ impl fmt::Display for Kind {
             Self::ReorderedSend => "reordered-send",
             Self::SkippedPoll => "skipped-poll",
             Self::BackwardPoll => "backward-poll",
+            Self::AbortedRead => "aborted-read",
+            Self::TornTransaction => "torn-transaction",
+            Self::LostTransaction => "lost-transaction",
+            Self::HangingTransaction => "hanging-transaction",
+            Self::DuplicateCopy => "duplicate-copy",
+            Self::MissedCopy => "missed-copy",
             Self::StaleCommit => "stale-commit",
             Self::FencedCommit => "fenced-commit",
             Self::TwoOwners => "two-owners",

@@ -23,6 +23,7 @@ pub struct Outage {
 enum Service<'a> {
     Sends(Key),
     Commits(&'a str),
+    Transactions,
 }
 
 impl Outage {
@@ -43,15 +44,19 @@ pub(crate) fn check(history: &History, bound: Duration, found: &mut Vec<Anomaly>
     }
 }
 
-/// The outages of each partition's sends and each group's commits that are longer than `least`.
+/// The outages that are longer than `least`: of each partition's sends, of each group's commits, and of transactions.
 pub fn outages(history: &History, least: Duration) -> Vec<Outage> {
     let deleted = history.maybe_deleted();
     let mut attempts = BTreeMap::<Service, Vec<(usize, &Op)>>::new();
     for (index, op) in history.by_start() {
         let service = match &op.action {
-            Action::Send { key, .. } if !deleted[*key] => Service::Sends(*key),
+            // A transaction that has failed has its further sends refused.
+            Action::Send { key, transaction: None, .. } if !deleted[*key] => Service::Sends(*key),
             // A member's commit is rightly refused for as long as it is fenced.
             Action::Commit { group, key, epoch: None, .. } if !deleted[*key] => Service::Commits(group),
+            Action::InitTransactions { .. }
+            | Action::CommitTransaction { .. }
+            | Action::AbortTransaction { .. } => Service::Transactions,
             _ => continue,
         };
         attempts.entry(service).or_default().push((index, op));
@@ -66,6 +71,7 @@ pub fn outages(history: &History, least: Duration) -> Vec<Outage> {
                 let service = match service {
                     Service::Sends(key) => format!("sends to {}", history.partitions[key]),
                     Service::Commits(group) => format!("commits of group {group}"),
+                    Service::Transactions => "starts or ends of transactions".to_owned(),
                 };
                 outages.push(Outage { service, during, op });
             }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use crate::transactions::{self, Transaction};
 use crate::{Action, History, Key, Op, Outcome, Process, Record};
 
-/// Displays the sends, assignments, polls and faults of a history as EDN, one event a line.
+/// Displays the sends, transactions, assignments, polls and faults of a history as EDN, one event a line.
 ///
 /// Partitions that are compacted, trimmed or deleted are left out, since that checker would call their records lost.
 pub struct Edn<'a>(pub &'a History);
@@ -33,16 +34,19 @@ impl fmt::Display for Edn<'_> {
         let mut events = Vec::new();
         let mut processes = Processes::default();
         let mut held = BTreeMap::<Process, BTreeSet<Key>>::new();
-        for (_, op) in history.by_start() {
+        let mut transactions = transactions::gather(history);
+        for (_, mut op) in history.by_start() {
+            let whole;
             let (name, asked, answered) = match &op.action {
-                Action::Send { key, value, offset, .. } if !left_out[*key] => {
-                    let offset = offset.map_or("nil".to_owned(), |offset| offset.to_string());
-                    (
-                        "send",
-                        format!("[[:send {key} {value}]]"),
-                        format!("[[:send {key} [{offset} {value}]]]"),
-                    )
-                }
+                Action::Send { key, transaction, .. } if !left_out[*key] => match transaction {
+                    None => sends("send", [op], &left_out),
+                    Some(id) => {
+                        let Some(transaction) = transactions.remove(id) else { continue };
+                        whole = as_one_op(history, &transaction, op);
+                        op = &whole;
+                        sends("txn", transaction.sends.iter().map(|send| &history.ops[send.1]), &left_out)
+                    }
+                },
                 Action::Poll { key, records } | Action::Scan { key, records, .. } if !left_out[*key] => {
                     ("poll", "[[:poll]]".to_owned(), format!("[[:poll {{{key} [{}]}}]]", pairs(records)))
                 }
@@ -106,6 +110,36 @@ impl Processes {
         }
         process
     }
+}
+
+/// A transaction's first send, made to last until its end and to share its outcome.
+fn as_one_op(history: &History, transaction: &Transaction, first: &Op) -> Op {
+    let commit = transaction.commit.map(|commit| &history.ops[commit]);
+    let ops = transaction.sends.iter().map(|send| &history.ops[send.1]).chain(commit);
+    Op {
+        end: ops.map(|op| op.end).max().unwrap_or(first.end),
+        outcome: commit.map_or(Outcome::Failed("not committed".into()), |commit| commit.outcome.clone()),
+        ..first.clone()
+    }
+}
+
+/// The name of an op that makes these sends, what it asked, and what it was answered.
+fn sends<'a>(
+    name: &'static str,
+    ops: impl IntoIterator<Item = &'a Op>,
+    left_out: &[bool],
+) -> (&'static str, String, String) {
+    let (mut asked, mut answered) = (Vec::new(), Vec::new());
+    for op in ops {
+        if let Action::Send { key, value, offset, .. } = op.action
+            && !left_out[key]
+        {
+            let offset = offset.map_or("nil".to_owned(), |offset| offset.to_string());
+            asked.push(format!("[:send {key} {value}]"));
+            answered.push(format!("[:send {key} [{offset} {value}]]"));
+        }
+    }
+    (name, format!("[{}]", asked.join(" ")), format!("[{}]", answered.join(" ")))
 }
 
 fn pairs(records: &[Record]) -> String {

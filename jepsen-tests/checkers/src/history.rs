@@ -15,6 +15,8 @@ pub type Process = u32;
 pub type Value = u64;
 pub type Offset = i64;
 pub type Record = (Offset, Value);
+/// No two transactions of a history have the same.
+pub type TransactionId = u64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History {
@@ -53,6 +55,8 @@ pub enum Outcome {
 }
 
 /// What was asked, together with what was answered. Answers count only where the outcome is `Ok`.
+///
+/// Every read is of committed records only.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action {
     /// `offset` is the acknowledged one, if the answer named it. `row` is set on compacted topics, and only there.
@@ -61,6 +65,7 @@ pub enum Action {
         value: Value,
         row: Option<Row>,
         offset: Option<Offset>,
+        transaction: Option<TransactionId>,
     },
     /// The process was given a partition, or sought in it, and its next poll starts afresh: at `from`, if known.
     ///
@@ -103,6 +108,32 @@ pub enum Action {
         key: Key,
         offset: Option<Offset>,
     },
+    /// The process takes over a transactional id. It does so once.
+    InitTransactions {
+        name: String,
+    },
+    /// One op for all attempts, which begins once every send has been acknowledged. A transaction without it is aborted.
+    CommitTransaction {
+        transaction: TransactionId,
+        input: Option<Input>,
+    },
+    AbortTransaction {
+        transaction: TransactionId,
+    },
+    /// One node's last stable offset and high watermark, read after every transaction has had time to time out.
+    Stable {
+        key: Key,
+        node: i32,
+        below: Offset,
+        end: Offset,
+    },
+    /// The committed offset of a group that copies, read at the same time.
+    Progress {
+        group: String,
+        key: Key,
+        offset: Option<Offset>,
+        is_stable: bool,
+    },
     CreateTopic {
         topic: String,
         partitions: i32,
@@ -127,6 +158,13 @@ pub enum Action {
 pub struct Row {
     pub id: u32,
     pub tombstone: bool,
+}
+
+/// The records that a transaction copies. It also commits the offsets after them for the group, which began at 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub group: String,
+    pub records: Vec<(Key, Offset)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod anomaly;
 mod availability;
 mod commits;
+mod copies;
 mod edn;
 mod history;
 mod logs;
@@ -13,6 +14,7 @@ mod owners;
 mod polls;
 mod replicas;
 mod topics;
+mod transactions;
 mod writes;
 
 use std::time::Duration;
@@ -21,7 +23,8 @@ pub use anomaly::{Anomaly, Kind};
 pub use availability::{Outage, outages};
 pub use edn::Edn;
 pub use history::{
-    Action, Breakdown, Fault, History, Key, Offset, Op, Outcome, Partition, Process, Record, Row, Value,
+    Action, Breakdown, Fault, History, Input, Key, Offset, Op, Outcome, Partition, Process, Record, Row,
+    TransactionId, Value,
 };
 
 /// Runs every checker. Service must return within `recovery` once a majority can talk.
@@ -33,6 +36,8 @@ pub fn check(history: &History, recovery: Duration) -> Vec<Anomaly> {
     writes::check(history, &logs, &mut found);
     polls::check(history, &logs, &mut found);
     replicas::check(history, &logs, &mut found);
+    transactions::check(history, &logs, &mut found);
+    copies::check(history, &logs, &mut found);
     commits::check(history, &mut found);
     owners::check(history, &mut found);
     topics::check(history, &mut found);

@@ -1,13 +1,17 @@
 //! Each partition's log, pieced together from every acknowledgement and read. Pieces that do not fit are anomalies.
+//!
+//! It is the log that readers are to get, so of transactions it holds only those that are known to be committed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::{Action, Anomaly, History, Key, Kind, Offset, Record, Row, Value};
+use crate::transactions::{self, Fate, Transaction};
+use crate::{Action, Anomaly, History, Key, Kind, Offset, Record, Row, TransactionId, Value};
 
 pub(crate) struct Logs {
     pub(crate) by_key: Vec<Log>,
     pub(crate) sends: BTreeMap<Value, Sent>,
+    pub(crate) transactions: BTreeMap<TransactionId, Transaction>,
 }
 
 #[derive(Clone, Copy)]
@@ -15,6 +19,14 @@ pub(crate) struct Sent {
     pub(crate) op: usize,
     pub(crate) key: Key,
     pub(crate) row: Option<Row>,
+    pub(crate) transaction: Option<(TransactionId, Fate)>,
+}
+
+impl Sent {
+    /// Whether readers are to get it, if it was written.
+    pub(crate) fn is_public(&self) -> bool {
+        matches!(self.transaction, None | Some((_, Fate::Committed(_))))
+    }
 }
 
 /// The first op that showed a record.
@@ -43,12 +55,14 @@ pub(crate) struct Log {
 
 impl Logs {
     pub(crate) fn assemble(history: &History, found: &mut Vec<Anomaly>) -> Self {
-        let mut logs = Self { by_key: Vec::new(), sends: BTreeMap::new() };
+        let mut logs =
+            Self { by_key: Vec::new(), sends: BTreeMap::new(), transactions: transactions::gather(history) };
         logs.by_key.resize_with(history.partitions.len(), Log::default);
         for (index, op) in history.ops.iter().enumerate() {
             match op.action {
-                Action::Send { key, value, row, .. } => {
-                    let earlier = logs.sends.insert(value, Sent { op: index, key, row });
+                Action::Send { key, value, row, transaction, .. } => {
+                    let transaction = transaction.map(|id| (id, logs.transactions[&id].fate));
+                    let earlier = logs.sends.insert(value, Sent { op: index, key, row, transaction });
                     assert!(earlier.is_none(), "the history sends value {value} twice");
                 }
                 Action::Trim { key, below } if !op.failed() => {
@@ -89,6 +103,9 @@ impl Logs {
             let summary = format!("{partition} holds {value} at offset {offset}, which nobody sent there");
             return found.push(Anomaly::new(Kind::Phantom, summary, [op]));
         };
+        if !sent.is_public() {
+            return;
+        }
         if history.ops[sent.op].failed() {
             let summary =
                 format!("{partition} holds {value} at offset {offset}, although its send was refused");
@@ -115,6 +132,7 @@ impl Logs {
             let log = &mut self.by_key[sent.key];
             if let Some(Row { id, tombstone: true }) = sent.row
                 && !history.ops[sent.op].failed()
+                && !matches!(sent.transaction, Some((_, Fate::Aborted)))
                 && !log.by_value.contains_key(value)
             {
                 log.maybe_erased.insert(id);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::logs::{Log, Logs, Sighting};
+use crate::transactions::Fate;
 use crate::{Action, Anomaly, History, Key, Kind, Op, Record, Value};
 
 pub(crate) fn check(history: &History, logs: &Logs, found: &mut Vec<Anomaly>) {
@@ -44,8 +45,15 @@ fn check_durability(history: &History, logs: &Logs, found: &mut Vec<Anomaly>) {
         held.furthest = held.furthest.max(reach);
     }
     let deleted = history.maybe_deleted();
+    let is_kept = |value: &Value| {
+        let key = logs.sends[value].key;
+        remains
+            .get(&key)
+            .map_or(logs.by_key[key].reads.contains_key(value), |held| held.values.contains(value))
+    };
+    let mut broken = BTreeSet::new();
 
-    for (value, sent) in logs.sends.iter().filter(|(_, sent)| !deleted[sent.key]) {
+    for (value, sent) in logs.sends.iter().filter(|(_, sent)| !deleted[sent.key] && sent.is_public()) {
         let (log, partition) = (&logs.by_key[sent.key], &history.partitions[sent.key]);
         let (acknowledged, read) = (history.ops[sent.op].is_ok(), log.reads.get(value).copied());
         let offset = log.by_value.get(value).map(|sighting| sighting.offset);
@@ -55,11 +63,22 @@ fn check_durability(history: &History, logs: &Logs, found: &mut Vec<Anomaly>) {
             None => acknowledged && sent.row.is_none() && log.floor == 0,
         };
         let held = remains.get(&sent.key);
-        if !must_last || held.map_or(read.is_some(), |held| held.values.contains(value)) {
+        if !must_last || is_kept(value) {
             continue;
         }
         let place = offset.map_or(partition.to_string(), |offset| format!("offset {offset} of {partition}"));
         let scan = held.map(|held| held.furthest.1);
+        if let Some((id, Fate::Committed(proof))) = sent.transaction {
+            if broken.insert(id) {
+                let (kind, rest) = match logs.transactions[&id].sends.iter().find(|send| is_kept(&send.0)) {
+                    Some((kept, _)) => (Kind::TornTransaction, format!("while {kept} is there")),
+                    None => (Kind::LostTransaction, "like the rest of it".to_owned()),
+                };
+                let summary = format!("{value} of committed transaction {id} is missing at {place}, {rest}");
+                found.push(Anomaly::new(kind, summary, [sent.op, proof].into_iter().chain(scan)));
+            }
+            continue;
+        }
         let passed = offset.is_some() && held.is_some_and(|held| held.furthest.0 >= offset);
         let (kind, witness, fate) = match read {
             Some(read) if !acknowledged || !passed => (Kind::LostWrite, read, "was read, and is gone"),

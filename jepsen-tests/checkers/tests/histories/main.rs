@@ -1,5 +1,7 @@
 //! Each checker on small made-up histories: one that is clean, and the least change that breaks it.
 
+mod transactions;
+
 use std::time::Duration;
 
 use loglane_checkers::{Action, Breakdown, Edn, Fault, History, Kind, Op, Outcome, Record, Row, check};
@@ -46,15 +48,27 @@ impl Story {
     }
 
     fn send(self, offset: i64, value: u64) -> Self {
-        self.op(Action::Send { key: 0, value, row: None, offset: Some(offset) })
+        self.op(Action::Send { key: 0, value, row: None, offset: Some(offset), transaction: None })
     }
 
     fn put(self, offset: i64, value: u64, id: u32) -> Self {
-        self.op(Action::Send { key: 0, value, row: Some(Row { id, tombstone: false }), offset: Some(offset) })
+        self.op(Action::Send {
+            key: 0,
+            value,
+            row: Some(Row { id, tombstone: false }),
+            offset: Some(offset),
+            transaction: None,
+        })
     }
 
     fn erase(self, offset: i64, value: u64, id: u32) -> Self {
-        self.op(Action::Send { key: 0, value, row: Some(Row { id, tombstone: true }), offset: Some(offset) })
+        self.op(Action::Send {
+            key: 0,
+            value,
+            row: Some(Row { id, tombstone: true }),
+            offset: Some(offset),
+            transaction: None,
+        })
     }
 
     fn poll(self, records: &[Record]) -> Self {
@@ -141,7 +155,7 @@ fn acknowledged_writes_must_last() {
     three().scan(1, &THREE[..2]).shows(Kind::UnseenWrite, &[2, 3]);
     three().poll(&THREE[..2]).shows(Kind::UnseenWrite, &[2]);
     story()
-        .op(Action::Send { key: 0, value: 1, row: None, offset: None })
+        .op(Action::Send { key: 0, value: 1, row: None, offset: None, transaction: None })
         .scan(1, &[])
         .shows(Kind::UnseenWrite, &[0, 1]);
 }
