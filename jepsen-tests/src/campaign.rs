@@ -54,38 +54,48 @@ pub async fn run(options: &Options, runs: usize, jobs: usize) -> Result<bool> {
 struct Flaw {
     name: &'static str,
     fault: Fault,
-    workload: Workload,
+    workloads: &'static [Workload],
     symptoms: &'static [Kind],
 }
 
 const LOSS: &[Kind] = &[Kind::LostWrite, Kind::ConflictingOffset];
 
-const FLAWS: [Flaw; 4] = [
+const FLAWS: [Flaw; 9] = [
     Flaw {
         name: "answer-before-sync",
         fault: Fault::PowerLossAll,
-        workload: Workload::Queue,
+        workloads: &[Workload::Queue],
         symptoms: LOSS,
     },
     Flaw {
         name: "commit-without-majority",
         fault: Fault::IsolateLeader,
-        workload: Workload::Queue,
+        workloads: &[Workload::Queue],
         symptoms: LOSS,
     },
     Flaw {
         name: "no-deduplication",
         fault: Fault::LoseAnswers,
-        workload: Workload::Queue,
+        workloads: &[Workload::Queue],
         symptoms: &[Kind::Duplicate],
     },
     Flaw {
         name: "no-fencing",
         fault: Fault::PauseConsumer,
-        workload: Workload::Fencing,
+        workloads: &[Workload::Fencing],
         symptoms: &[Kind::FencedCommit],
     },
+    in_transactions("no-aborted-list", &[Kind::AbortedRead]),
+    in_transactions("no-stable-offset", &[Kind::AbortedRead]),
+    in_transactions("abort-last-partition", &[Kind::TornTransaction]),
+    in_transactions("no-transaction-timeout", &[Kind::HangingTransaction]),
+    in_transactions("offsets-outside-transaction", &[Kind::MissedCopy]),
 ];
+
+/// These show without any harm to the nodes.
+const fn in_transactions(name: &'static str, symptoms: &'static [Kind]) -> Flaw {
+    Flaw { name, fault: Fault::PauseConsumer, workloads: &[Workload::Transactions, Workload::Grpc], symptoms }
+}
 
 /// One fault nearly always shows a flaw. On a starved machine it may strike when nothing is in flight.
 const ATTEMPTS: u64 = 6;
@@ -116,7 +126,7 @@ async fn hunt(common: &Common, flaw: &Flaw) -> Result<Option<String>> {
         faults: vec![flaw.fault],
         without: Vec::new(),
         alone: true,
-        workloads: vec![flaw.workload],
+        workloads: flaw.workloads.to_vec(),
         settings: Vec::new(),
     };
     for attempt in 0..ATTEMPTS {

@@ -18,7 +18,9 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
 pub use disk::Disk;
-pub use system::{GRPC_PORT, KAFKA_PORT, System, faketime_library, set_clock};
+pub use system::{
+    GRPC_PORT, KAFKA_PORT, OFFSETS_PARTITIONS, System, TRANSACTION_PARTITIONS, faketime_library, set_clock,
+};
 
 use crate::plan::Plan;
 use crate::recorder::Recorder;

@@ -116,6 +116,10 @@ impl Plan {
         self.recovery * 4
     }
 
+    pub fn has_transactions(&self) -> bool {
+        self.workloads.contains(&Workload::Transactions)
+    }
+
     /// How many nodes can fail while every partition keeps a majority.
     pub fn tolerance(&self) -> usize {
         self.replicas / 2

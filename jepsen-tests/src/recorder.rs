@@ -23,6 +23,14 @@ struct State {
     keys: BTreeMap<(String, i32), Key>,
     /// For each partition, when its latest acknowledged send began, and the offset that it got.
     acknowledged: BTreeMap<Key, (Duration, Option<Offset>)>,
+    transacted: Transacted,
+}
+
+/// When the latest acknowledged commit of each kind of transaction began.
+#[derive(Clone, Copy, Default)]
+pub struct Transacted {
+    pub written: Duration,
+    pub copied: Duration,
 }
 
 /// An op under way. If it is dropped, its outcome stays unknown.
@@ -71,7 +79,7 @@ impl Recorder {
 
     /// Ends an op. A send or a read of a committed offset ends with the offset that it was told.
     pub fn end(&self, pending: Pending, result: Result<Option<Offset>, Outcome>) {
-        let State { history, acknowledged, .. } = &mut *self.state.lock();
+        let State { history, acknowledged, transacted, .. } = &mut *self.state.lock();
         let op = &mut history.ops[pending.0];
         op.end = self.now();
         op.outcome = match (result, &mut op.action) {
@@ -84,6 +92,11 @@ impl Recorder {
             }
             (Ok(told), Action::Committed { offset, .. }) => {
                 *offset = told;
+                Outcome::Ok
+            }
+            (Ok(_), Action::CommitTransaction { input, .. }) => {
+                let latest = if input.is_some() { &mut transacted.copied } else { &mut transacted.written };
+                *latest = op.start.max(*latest);
                 Outcome::Ok
             }
             (Ok(_), _) => Outcome::Ok,
@@ -110,6 +123,10 @@ impl Recorder {
 
     pub fn last_acknowledged(&self, key: Key) -> (Duration, Option<Offset>) {
         self.state.lock().acknowledged.get(&key).copied().unwrap_or_default()
+    }
+
+    pub fn last_transacted(&self) -> Transacted {
+        self.state.lock().transacted
     }
 
     pub fn fault(&self, fault: Fault) {

@@ -2,7 +2,7 @@
 
 mod page;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs;
 use std::path::Path;
@@ -32,8 +32,19 @@ pub struct Summary {
     commits: usize,
     /// Commits of members that were turned down.
     fenced: usize,
+    transactions: Transactions,
     /// The longest wait for service while a majority could talk.
     longest_outage: Duration,
+}
+
+/// How many transactions came to each end, as far as their producers know.
+#[derive(Default, Serialize, Deserialize)]
+struct Transactions {
+    committed: usize,
+    aborted: usize,
+    unknown: usize,
+    /// The records that committed ones copied.
+    copied: usize,
 }
 
 pub fn write(plan: &Plan, history: &History, anomalies: &[Anomaly]) -> Result<()> {
@@ -61,15 +72,26 @@ impl Summary {
                 .examples
                 .push(kind[0].explain(history).replace(|c: char| c.is_control() && c != '\n', " "));
         }
+        let mut begun = BTreeSet::new();
         for op in &history.ops {
+            if let Action::Send { transaction: Some(id), .. } = op.action {
+                begun.insert(id);
+            }
             match &op.action {
                 Action::Send { .. } if op.is_ok() => summary.sends += 1,
                 Action::Poll { records, .. } => summary.polled += records.len(),
                 Action::Commit { .. } if op.is_ok() => summary.commits += 1,
                 Action::Commit { epoch: Some(_), .. } if op.failed() => summary.fenced += 1,
+                Action::CommitTransaction { input, .. } if op.is_ok() => {
+                    summary.transactions.committed += 1;
+                    summary.transactions.copied += input.as_ref().map_or(0, |input| input.records.len());
+                }
+                Action::CommitTransaction { .. } if !op.failed() => summary.transactions.unknown += 1,
                 _ => {}
             }
         }
+        summary.transactions.aborted =
+            begun.len() - summary.transactions.committed - summary.transactions.unknown;
         let mut faults: Vec<_> = history.faults.iter().collect();
         faults.sort_by_key(|fault| fault.during.start);
         let mut covered = Duration::ZERO;
@@ -96,6 +118,10 @@ impl Summary {
         self.polled += other.polled;
         self.commits += other.commits;
         self.fenced += other.fenced;
+        self.transactions.committed += other.transactions.committed;
+        self.transactions.aborted += other.transactions.aborted;
+        self.transactions.unknown += other.transactions.unknown;
+        self.transactions.copied += other.transactions.copied;
         self.longest_outage = self.longest_outage.max(other.longest_outage);
     }
 }
@@ -107,10 +133,12 @@ impl fmt::Display for Summary {
             true => write!(f, "no anomaly")?,
             false => write!(f, "ANOMALIES: {}", found.join(", "))?,
         }
+        let Transactions { committed, aborted, unknown, copied } = self.transactions;
         write!(
             f,
             "; {} faults in force for {} s of {} s; {} sends and {} commits acknowledged, {} commits fenced, \
-             {} records polled; longest outage {:.1} s",
+             {} records polled; {committed} transactions committed, {aborted} aborted and {unknown} in doubt, \
+             {copied} records copied; longest outage {:.1} s",
             self.faults.values().sum::<usize>(),
             self.under_fault.as_secs(),
             self.scheduled.as_secs(),

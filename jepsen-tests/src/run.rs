@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use crate::cluster::Cluster;
 use crate::plan::Plan;
 use crate::recorder::Recorder;
+use crate::workload::LONGEST_TRANSACTION;
 use crate::{nemesis, report, shell, survey, workload};
 
 /// How long each step before the first fault may take.
@@ -58,11 +59,20 @@ async fn drive(run: &Arc<Run>) -> Result<()> {
     started.await.context("the cluster did not start")?;
     let mut clients = JoinSet::new();
     workload::start(run, &mut clients);
-    shell::retry(STARTUP, || async { workload::served_since(run, Default::default()) })
-        .await
-        .context("the cluster never served")?;
+    shell::retry(STARTUP, || async {
+        workload::served_since(run, Duration::ZERO)?;
+        workload::transacted_since(run, Duration::ZERO)
+    })
+    .await
+    .context("the cluster never served")?;
 
-    let healthy = nemesis::strike(run).await?;
+    let healthy = nemesis::strike(run).await? && {
+        let healed = run.recorder.now();
+        let resumed = shell::retry(run.plan.patience() + LONGEST_TRANSACTION, || async {
+            workload::transacted_since(run, healed)
+        });
+        run.expect("transactions did not resume", resumed.await)
+    };
     run.over.store(true, Ordering::Relaxed);
     let patience = if healthy { run.plan.patience() } else { run.plan.recovery };
     let stopped = async {
@@ -71,7 +81,7 @@ async fn drive(run: &Arc<Run>) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    match tokio::time::timeout(patience, stopped).await {
+    match tokio::time::timeout(patience + LONGEST_TRANSACTION, stopped).await {
         Ok(stopped) => stopped?,
         Err(_) => {
             run.recorder.breakdown(format!("{} clients had no answer after {patience:?}", clients.len()))

@@ -1,11 +1,13 @@
 //! What clients do during a run.
 
+mod copier;
 mod grpc;
 mod librdkafka;
 mod members;
 mod offsets;
 mod sends;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,6 +22,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use crate::recorder::Transacted;
 use crate::run::Run;
 use crate::wire::{Wire, check, text, topic_name};
 
@@ -37,18 +40,21 @@ pub enum Workload {
     Topics,
     /// A compacted topic, and one whose start is trimmed.
     Cleaning,
+    /// librdkafka: transactions on all those topics, and a group that copies the queue exactly once.
+    Transactions,
 }
 
 /// A topic that lasts for the whole run.
 pub struct Topic {
     pub name: &'static str,
-    partitions: i32,
+    pub partitions: i32,
     compacted: bool,
 }
 
 pub const QUEUE: Topic = Topic { name: "queue", partitions: 6, compacted: false };
 const ROWS: Topic = Topic { name: "rows", partitions: 2, compacted: true };
 const TRIMMED: Topic = Topic { name: "trimmed", partitions: 1, compacted: false };
+const COPIES: Topic = Topic { name: "copies", partitions: 1, compacted: false };
 
 const COMPACTION: [(&str, &str); 5] = [
     ("cleanup.policy", "compact"),
@@ -59,20 +65,28 @@ const COMPACTION: [(&str, &str); 5] = [
 ];
 
 pub const REGISTER_GROUP: &str = "registers";
+pub const COPIER_GROUP: &str = "copiers";
 
 /// How long a group member may be silent or idle.
 pub const SESSION: Duration = Duration::from_secs(4);
 /// How long a client waits for one answer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// A copier's transaction timeout, which outlasts a pause.
+pub const LONGEST_TRANSACTION: Duration = SESSION.saturating_mul(3);
 const MEMBERS_PER_GROUP: usize = 2;
 
-fn standing_topics(run: &Run) -> &'static [Topic] {
-    if run.plan.workloads.contains(&Workload::Cleaning) { &[QUEUE, ROWS, TRIMMED] } else { &[QUEUE] }
+fn standing_topics(run: &Run) -> Vec<&'static Topic> {
+    let mut topics = vec![&QUEUE];
+    if run.plan.workloads.contains(&Workload::Cleaning) {
+        topics.extend([&ROWS, &TRIMMED]);
+    }
+    topics.extend(run.plan.has_transactions().then_some(&COPIES));
+    topics
 }
 
 pub fn standing_partitions(run: &Run) -> Vec<(&'static Topic, i32)> {
     standing_topics(run)
-        .iter()
+        .into_iter()
         .flat_map(|topic| (0..topic.partitions).map(move |index| (topic, index)))
         .collect()
 }
@@ -81,7 +95,7 @@ pub async fn create_topics(run: &Run) -> Result<()> {
     let config = |&(name, value): &(&str, &str)| {
         CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
     };
-    let topics = standing_topics(run).iter().map(|topic| {
+    let topics = standing_topics(run).into_iter().map(|topic| {
         CreatableTopic::default()
             .with_name(topic_name(topic.name))
             .with_num_partitions(topic.partitions)
@@ -113,6 +127,16 @@ pub fn served_since(run: &Run, since: Duration) -> Result<()> {
     Ok(())
 }
 
+/// Fails unless a writer and a copier have each been told of a commit that began after `since`, if the run has any.
+pub fn transacted_since(run: &Run, since: Duration) -> Result<()> {
+    if run.plan.has_transactions() {
+        let Transacted { written, copied } = run.recorder.last_transacted();
+        ensure!(written > since, "no writer commits");
+        ensure!(copied > since, "no copier commits");
+    }
+    Ok(())
+}
+
 /// Starts the clients. They end soon after the run is over, once their sends are answered.
 pub fn start(run: &Arc<Run>, clients: &mut JoinSet<Result<()>>) {
     let mut random = Rng::with_seed(!run.plan.seed);
@@ -138,6 +162,13 @@ pub fn start(run: &Arc<Run>, clients: &mut JoinSet<Result<()>>) {
             }
             Workload::Topics => _ = clients.spawn(librdkafka::change_topics(client())),
             Workload::Cleaning => _ = clients.spawn(topics::trim(client())),
+            Workload::Transactions => {
+                for seat in 0..MEMBERS_PER_GROUP {
+                    let (writer, copier) = (client(), client());
+                    clients.spawn_blocking(move || transactions::write(writer));
+                    clients.spawn_blocking(move || copier::copy(copier, seat));
+                }
+            }
         }
     }
 }
@@ -152,6 +183,11 @@ impl Client {
     async fn pace(&mut self, mean_ms: u64) -> bool {
         tokio::time::sleep(Duration::from_millis(self.random.u64(..mean_ms * 2))).await;
         self.run.is_on()
+    }
+
+    /// The same for a client on a thread of its own.
+    fn block(&mut self, mean_ms: u64) -> bool {
+        tokio::runtime::Handle::current().block_on(self.pace(mean_ms))
     }
 
     /// Whether the member in this seat of its group is to do nothing now.

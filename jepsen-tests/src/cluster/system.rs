@@ -23,6 +23,9 @@ pub const GRPC_PORT: u16 = 9093;
 const PEER_PORT: u16 = 9094;
 const HTTP_PORT: u16 = 9095;
 
+pub const OFFSETS_PARTITIONS: i32 = 6;
+pub const TRANSACTION_PARTITIONS: i32 = 3;
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum System {
     Loglane,
@@ -33,7 +36,6 @@ pub enum System {
 fn settings(plan: &Plan) -> Vec<String> {
     let fixed = [
         "auto.create.topics.enable=false",
-        "offsets.topic.num.partitions=6",
         "group.initial.rebalance.delay.ms=0",
         "group.min.session.timeout.ms=1000",
         "group.consumer.min.session.timeout.ms=1000",
@@ -44,9 +46,12 @@ fn settings(plan: &Plan) -> Vec<String> {
         "log.cleaner.backoff.ms=1000",
     ];
     let sized = [
+        format!("offsets.topic.num.partitions={OFFSETS_PARTITIONS}"),
+        format!("transaction.state.log.num.partitions={TRANSACTION_PARTITIONS}"),
         format!("default.replication.factor={}", plan.replicas),
         format!("offsets.topic.replication.factor={}", plan.replicas),
         format!("min.insync.replicas={}", plan.replicas - plan.tolerance()),
+        format!("transaction.state.log.replication.factor={}", plan.replicas),
     ];
     fixed.map(String::from).into_iter().chain(sized).chain(plan.settings.clone()).collect()
 }
@@ -60,6 +65,7 @@ pub async fn install(plan: &Plan, id: NodeId) -> Result<()> {
     let own = [
         "process.roles=broker,controller".to_owned(),
         "controller.listener.names=CONTROLLER".to_owned(),
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000".to_owned(),
         format!("node.id={id}"),
         format!("log.dirs={}", Disk(id).data()),
         format!("listeners=PLAINTEXT://{host}:{KAFKA_PORT},CONTROLLER://{host}:{PEER_PORT}"),

@@ -7,7 +7,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest};
 
 use super::{Fault, Strike};
-use crate::cluster::NodeId;
+use crate::cluster::{NodeId, OFFSETS_PARTITIONS, TRANSACTION_PARTITIONS};
 use crate::run::Run;
 use crate::wire::{Wire, check, only, topic_name};
 use crate::{shell, workload};
@@ -56,14 +56,19 @@ impl Strike<'_> {
 
     async fn move_partitions(&mut self, mut members: Vec<NodeId>) {
         let run = self.run;
-        let partitions = workload::standing_partitions(run);
-        for _ in 0..3 {
-            let (topic, index) = partitions[self.random.usize(..partitions.len())];
+        let standing = workload::standing_partitions(run);
+        let chosen = (0..3).map(|_| standing[self.random.usize(..standing.len())]);
+        let mut partitions: Vec<_> = chosen.map(|(topic, index)| (topic.name, index)).collect();
+        // These exist once a copier has committed.
+        if run.plan.has_transactions() {
+            partitions.push(("__consumer_offsets", self.random.i32(0..OFFSETS_PARTITIONS)));
+            partitions.push(("__transaction_state", self.random.i32(0..TRANSACTION_PARTITIONS)));
+        }
+        for (topic, index) in partitions {
             self.random.shuffle(&mut members);
             let replicas = &members[..run.plan.replicas];
-            self.detail += &format!("{}-{index} to {replicas:?} ", topic.name);
-            let asked =
-                shell::retry(run.plan.patience(), || reassign(run, topic.name, index, replicas)).await;
+            self.detail += &format!("{topic}-{index} to {replicas:?} ");
+            let asked = shell::retry(run.plan.patience(), || reassign(run, topic, index, replicas)).await;
             self.sound &= run.expect("a move was not taken", asked);
         }
         self.sound &=

@@ -22,8 +22,12 @@ td, th { text-align: left; padding: .1rem 1.2rem .1rem 0 }
 
 const OUTCOMES: [(&str, &str); 3] =
     [("acknowledged", "#0072b2"), ("refused", "#cc3311"), ("unknown", "#e69f00")];
-const RATES: [(&str, &str); 3] =
-    [("sends", "#0072b2"), ("commits", "#aa4499"), ("records polled", "#009e73")];
+const RATES: [(&str, &str); 4] = [
+    ("sends", "#0072b2"),
+    ("commits", "#aa4499"),
+    ("records polled", "#009e73"),
+    ("transactions", "#d55e00"),
+];
 
 pub struct Page<'a> {
     pub plan: &'a Plan,
@@ -129,12 +133,12 @@ impl Plots<'_> {
         let marks = ["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"].map(String::from);
         self.frame(f, "Latency of sends and commits", &OUTCOMES, &marks)?;
         let mut dots = [const { BTreeSet::new() }; 3];
-        for op in self
-            .history
-            .ops
-            .iter()
-            .filter(|op| matches!(op.action, Action::Send { .. } | Action::Commit { .. }))
-        {
+        for op in self.history.ops.iter().filter(|op| {
+            matches!(
+                op.action,
+                Action::Send { .. } | Action::Commit { .. } | Action::CommitTransaction { .. }
+            )
+        }) {
             let decades = ((op.end - op.start).as_secs_f64().log10() + 4.0).clamp(0.0, 6.0);
             let series = match op.outcome {
                 Outcome::Ok => 0,
@@ -152,12 +156,13 @@ impl Plots<'_> {
     }
 
     fn throughput(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut counts = [(); 3].map(|()| vec![0; self.seconds]);
+        let mut counts = RATES.map(|_| vec![0; self.seconds]);
         for op @ Op { action, .. } in self.history.ops.iter().filter(|op| op.is_ok()) {
             let (series, count) = match action {
                 Action::Send { .. } => (0, 1),
                 Action::Commit { .. } => (1, 1),
                 Action::Poll { records, .. } => (2, records.len()),
+                Action::CommitTransaction { .. } => (3, 1),
                 _ => continue,
             };
             counts[series][op.end.as_secs() as usize] += count;

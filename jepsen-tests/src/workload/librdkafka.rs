@@ -1,10 +1,12 @@
 //! Producers, consumers and an admin client of librdkafka.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use loglane_checkers::{Action, Outcome, Process};
+use loglane_checkers::{Action, Key, Outcome, Process};
+use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -24,7 +26,7 @@ use crate::run::Run;
 const POLL: Duration = Duration::from_millis(300);
 
 /// Waits are shortened, so that an outage is the cluster's and not the client's.
-fn config(run: &Run) -> ClientConfig {
+pub fn config(run: &Run) -> ClientConfig {
     let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", run.cluster.servers(KAFKA_PORT))
@@ -54,7 +56,7 @@ pub async fn produce(client: Client) -> Result<()> {
 }
 
 /// Logs why a producer starts a new epoch, which is the first thing to know about a duplicate.
-struct EpochLog(Arc<Run>);
+pub struct EpochLog(pub Arc<Run>);
 
 impl ClientContext for EpochLog {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -98,38 +100,51 @@ pub fn consume(client: &mut impl FnMut() -> Client, clients: &mut JoinSet<Result
 }
 
 /// Records what one consumer is given.
-struct Witness {
+pub struct Witness {
     run: Arc<Run>,
     process: Process,
     group: String,
+    /// The partitions that it has been given or has lost since this was last emptied.
+    pub moved: Mutex<BTreeSet<Key>>,
 }
 
 impl ClientContext for Witness {}
 
 impl ConsumerContext for Witness {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let Rebalance::Assign(partitions) = rebalance else { return };
+        let (Rebalance::Assign(partitions) | Rebalance::Revoke(partitions)) = rebalance else { return };
         for partition in partitions.elements() {
             let key = self.run.recorder.key(partition.topic(), partition.partition());
-            let group = Some(self.group.clone());
-            self.run.recorder.observe(self.process, Action::Assign { key, from: None, group, epoch: None });
+            self.moved.lock().insert(key);
+            if let Rebalance::Assign(_) = rebalance {
+                let group = Some(self.group.clone());
+                self.run
+                    .recorder
+                    .observe(self.process, Action::Assign { key, from: None, group, epoch: None });
+            }
         }
     }
 }
 
 impl Witness {
     /// A consumer that is told that its offset is out of range starts again, which shows as a backward poll.
-    fn consumer(run: &Arc<Run>, group: &str, config: &mut ClientConfig) -> Result<BaseConsumer<Self>> {
+    pub fn consumer(run: &Arc<Run>, group: &str, config: &mut ClientConfig) -> Result<BaseConsumer<Self>> {
         let process = run.recorder.new_process(&format!("a librdkafka consumer of {group}"));
         config
             .set("group.id", group)
             .set("auto.offset.reset", "earliest")
             .set("enable.auto.offset.store", "false")
+            .set("isolation.level", "read_committed")
             .set("check.crcs", "true");
-        Ok(config.create_with_context(Self { run: run.clone(), process, group: group.to_owned() })?)
+        Ok(config.create_with_context(Self {
+            run: run.clone(),
+            process,
+            group: group.to_owned(),
+            moved: Mutex::default(),
+        })?)
     }
 
-    fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
+    pub fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
         let Self { run, process, .. } = &**consumer.context();
         let message = consumer.poll(POLL)?.ok()?;
         let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
@@ -143,7 +158,7 @@ impl Witness {
 }
 
 /// Closing waits for the coordinator, which may be out of reach for long.
-fn close(consumer: BaseConsumer<Witness>) {
+pub fn close(consumer: BaseConsumer<Witness>) {
     std::thread::spawn(move || drop(consumer));
 }
 
@@ -175,11 +190,9 @@ fn assign_and_seek(mut client: Client) -> Result<()> {
     Ok(())
 }
 
-fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
-    let run = client.run.clone();
-    let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
+pub fn member_config(run: &Run, protocol: &str) -> ClientConfig {
     let session = SESSION.as_millis().to_string();
-    let mut config = config(&run);
+    let mut config = config(run);
     config
         .set("group.protocol", protocol)
         .set("max.poll.interval.ms", &session)
@@ -189,6 +202,13 @@ fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
         config.set("session.timeout.ms", &session).set("heartbeat.interval.ms", "500");
         config.set("partition.assignment.strategy", strategy);
     }
+    config
+}
+
+fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
+    let run = client.run.clone();
+    let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
+    let mut config = member_config(&run, protocol);
     while run.is_on() {
         let consumer = Witness::consumer(&run, &format!("queue-{protocol}"), &mut config)?;
         consumer.subscribe(&topics)?;

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
-use loglane_checkers::{Action, Key, Offset, Outcome, Process, Row, Value};
+use loglane_checkers::{Action, Key, Offset, Outcome, Process, Row, TransactionId, Value};
 use tokio::task::JoinSet;
 
 use super::{Client, REQUEST_TIMEOUT, Topic, standing_partitions};
@@ -29,15 +29,16 @@ pub struct Draft<'a> {
     pub index: i32,
     pub value: Value,
     row: Option<Row>,
+    pub transaction: Option<TransactionId>,
 }
 
 impl<'a> Draft<'a> {
-    fn new(run: &Run, topic: &'a str, index: i32, compacted: bool, random: &mut Rng) -> Self {
+    pub fn new(run: &Run, topic: &'a str, index: i32, compacted: bool, random: &mut Rng) -> Self {
         let value = run.recorder.new_value();
         // Rows go out of use as the run goes on, so that many end deleted or with an old value.
         let row = compacted
             .then(|| Row { id: (value / 100) as u32 + random.u32(..4), tombstone: random.u8(..4) == 0 });
-        Self { topic, index, value, row }
+        Self { topic, index, value, row, transaction: None }
     }
 
     pub fn key(&self) -> Option<Vec<u8>> {
@@ -48,9 +49,10 @@ impl<'a> Draft<'a> {
         self.row.is_none_or(|row| !row.tombstone).then(|| payload::body(self.value))
     }
 
-    fn begin(&self, run: &Run, process: Process) -> Pending {
+    pub fn begin(&self, run: &Run, process: Process) -> Pending {
         let key = run.recorder.key(self.topic, self.index);
-        run.recorder.begin(process, Action::Send { key, value: self.value, row: self.row, offset: None })
+        let Self { value, row, transaction, .. } = *self;
+        run.recorder.begin(process, Action::Send { key, value, row, offset: None, transaction })
     }
 }
 
