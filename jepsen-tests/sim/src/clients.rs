@@ -5,6 +5,8 @@ pub mod consumer;
 pub mod member;
 pub mod producer;
 pub mod register;
+pub mod transactions;
+mod transactor;
 
 use std::sync::Arc;
 
@@ -34,6 +36,16 @@ impl Guess {
         if self.0.is_none() {
             let find =
                 |broker: Arc<Broker>| async move { broker.find_group_coordinators(&[group]).await.remove(0) };
+            self.0 = world.ask(world.any_node(), find).await.ok().map(|node| node.id());
+        }
+        self.0
+    }
+
+    async fn transaction_coordinator(&mut self, world: &World, id: &str) -> Option<NodeId> {
+        if self.0.is_none() {
+            let find = |broker: Arc<Broker>| async move {
+                broker.find_transaction_coordinators(&[id]).await.remove(0)
+            };
             self.0 = world.ask(world.any_node(), find).await.ok().map(|node| node.id());
         }
         self.0

@@ -23,7 +23,7 @@ use tracing::Instrument;
 use crate::clients::member::SESSION_MS;
 use crate::world::World;
 
-pub const OFFSETS_PARTITIONS: i32 = 2;
+pub const INTERNAL_PARTITIONS: i32 = 2;
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Cluster {
@@ -211,11 +211,12 @@ fn fatal_of(error: StartError) -> Option<Fatal> {
 
 /// What takes minutes by default happens several times in a run.
 fn settings() -> Settings {
-    let (session, partitions) = (SESSION_MS.to_string(), OFFSETS_PARTITIONS.to_string());
+    let (session, partitions) = (SESSION_MS.to_string(), INTERNAL_PARTITIONS.to_string());
     let settings = Settings::parse([
         ("group.consumer.min.session.timeout.ms", &*session),
         ("group.consumer.session.timeout.ms", &*session),
         ("offsets.topic.num.partitions", &*partitions),
+        ("transaction.state.log.num.partitions", &*partitions),
         ("log.cleaner.backoff.ms", "500"),
         ("log.cleaner.dedupe.buffer.size", "65536"),
         ("log.erase.delay.ms", "3000"),

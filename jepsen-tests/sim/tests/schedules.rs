@@ -44,4 +44,24 @@ mod broken_builds {
     fn without_fencing_a_replaced_member_commits() {
         assert_caught("no-fencing", "fenced-commit");
     }
+
+    #[test]
+    fn without_the_aborted_list_aborted_records_are_read() {
+        assert_caught("no-aborted-list", "aborted-read");
+    }
+
+    #[test]
+    fn a_wrong_marker_tears_its_transaction() {
+        assert_caught("abort-last-partition", "torn-transaction");
+    }
+
+    #[test]
+    fn without_a_timeout_a_transaction_hangs() {
+        assert_caught("no-transaction-timeout", "hanging-transaction");
+    }
+
+    #[test]
+    fn offsets_that_outlive_an_abort_miss_records() {
+        assert_caught("offsets-outside-transaction", "missed-copy");
+    }
 }

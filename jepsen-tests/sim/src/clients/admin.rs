@@ -4,13 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use loglane_broker::Broker;
+use loglane_broker::fetch::Isolation;
 use loglane_checkers::{Action, Key, Outcome, Partition};
 use loglane_records::Offset;
-use loglane_state::OFFSETS_TOPIC;
 use loglane_state::metadata::{Config, NewPartitions, NewTopic, Reassignment, TopicRef};
 use tokio::time::Instant;
 
 use super::{Guess, consumer, topic_of};
+use crate::cluster::INTERNAL_PARTITIONS;
 use crate::world::{PATIENCE, World, outcome_of};
 
 pub async fn create(world: &World, name: &str, partitions: i32, configs: &[(&str, &str)]) -> bool {
@@ -56,12 +57,14 @@ pub async fn churn_topics(world: Rc<World>) {
     }
 }
 
-/// Moves the partitions that clients use, and those of the offsets, and cancels some of the moves.
-pub async fn move_partitions(world: Rc<World>, offsets_partitions: i32) {
+/// Moves the partitions that clients use, and those of the `internal` topics, and cancels some of the moves.
+pub async fn move_partitions(world: Rc<World>, internal: &'static [&str]) {
     while world.goes_on(100..1200).await {
         let used = fastrand::choice(world.history.borrow().partitions.clone()).expect("a run has partitions");
-        let offsets = Partition { topic: OFFSETS_TOPIC.into(), index: fastrand::i32(0..offsets_partitions) };
-        let partition = if fastrand::u8(..3) == 0 { offsets } else { used };
+        let partition = match internal.get(fastrand::usize(..internal.len() + 2)) {
+            Some(&topic) => Partition { topic: topic.into(), index: fastrand::i32(0..INTERNAL_PARTITIONS) },
+            None => used,
+        };
         reassign(&world, partition.clone(), false).await;
         if fastrand::u8(..4) == 0 && world.goes_on(0..60).await {
             reassign(&world, partition, true).await;
@@ -86,7 +89,9 @@ async fn reassign(world: &World, Partition { topic, index }: Partition, cancel: 
 pub async fn trim(world: Rc<World>, key: Key) {
     let partition = &world.partition(key);
     while world.goes_on(200..1500).await {
-        let Ok((start, end)) = consumer::bounds(&world, partition).await else { continue };
+        let Ok((start, end)) = consumer::bounds(&world, partition, Isolation::Uncommitted).await else {
+            continue;
+        };
         let (began, below) = (world.now(), fastrand::i64(start..=end.max(start)));
         let request = |broker: Arc<Broker>| async move {
             let topic = topic_of(&broker, partition).await?;

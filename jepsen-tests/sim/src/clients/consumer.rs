@@ -1,11 +1,12 @@
-//! Reading records: a consumer of one partition, and the scan of a replica at the end of a run.
+//! Reading committed records: a consumer of one partition, and the scan of a replica at the end of a run.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_broker::fetch::{Cursor, FetchLimits, ReadFrom, Room, Subscription, TopicKey};
+use loglane_broker::fetch::{Cursor, FetchLimits, Isolation, ReadFrom, Room, Subscription, TopicKey};
 use loglane_broker::offsets::{Query, Seek};
 use loglane_broker::{Broker, Error};
 use loglane_checkers::{Action, Key, Outcome, Partition, Process, Record};
@@ -42,8 +43,11 @@ pub async fn assigned(world: Rc<World>, key: Key) {
     while world.goes_on(0..100).await {
         let partition = world.partition(key);
         let node = Guess::default().leader(&world, &partition).await;
-        let Ok(start) =
-            world.ask(node, |broker| find(broker, &partition, Seek::Earliest, ReadFrom::Leader)).await
+        let Ok(start) = world
+            .ask(node, |broker| {
+                find(broker, &partition, Seek::Earliest, Isolation::Committed, ReadFrom::Leader)
+            })
+            .await
         else {
             continue;
         };
@@ -68,7 +72,7 @@ impl Reader {
     }
 
     /// Reads on, from the leader or from whichever node.
-    pub async fn poll(&mut self, world: &World, process: Process) -> Result<(), Miss> {
+    pub async fn poll(&mut self, world: &World, process: Process) -> Result<Vec<Record>, Miss> {
         let (start, partition) = (world.now(), world.partition(self.key));
         let (node, from) = match fastrand::u8(..3) {
             0 => (world.any_node(), ReadFrom::AnyReplica),
@@ -78,24 +82,44 @@ impl Reader {
         self.leader.learn(&page);
         let Page { records, next } = page?;
         self.next = next;
-        world.note(process, start, Action::Poll { key: self.key, records }, Outcome::Ok);
-        Ok(())
+        world.note(process, start, Action::Poll { key: self.key, records: records.clone() }, Outcome::Ok);
+        Ok(records)
     }
 }
 
-/// The offsets that a partition's leader holds.
-pub async fn bounds(world: &World, partition: &Partition) -> Result<(i64, i64), Miss> {
+/// The offsets that a partition's leader has for a reader with this isolation.
+pub async fn bounds(world: &World, partition: &Partition, isolation: Isolation) -> Result<(i64, i64), Miss> {
     let leader = Guess::default().leader(world, partition).await;
-    let end = |seek| world.ask(leader, move |broker| find(broker, partition, seek, ReadFrom::Leader));
+    let end =
+        |seek| world.ask(leader, move |broker| find(broker, partition, seek, isolation, ReadFrom::Leader));
     Ok((end(Seek::Earliest).await?, end(Seek::Latest).await?))
+}
+
+/// Notes a leader's last stable offset once that has reached the end, or else once it is `overdue`. Returns whether it has.
+pub async fn note_stable(world: &World, key: Key, overdue: Duration) -> bool {
+    let (start, partition) = (world.now(), &world.partition(key));
+    let Some(leader) = Guess::default().leader(world, partition).await else { return false };
+    let ends = |broker: Arc<Broker>| async move {
+        let end = |isolation| find(broker.clone(), partition, Seek::Latest, isolation, ReadFrom::Leader);
+        Ok((end(Isolation::Uncommitted).await?, end(Isolation::Committed).await?))
+    };
+    match world.ask(Some(leader), ends).await {
+        Ok((end, below)) if below >= end || start > overdue => {
+            world.note(0, start, Action::Stable { key, node: leader.0, below, end }, Outcome::Ok);
+            true
+        }
+        _ => false,
+    }
 }
 
 /// Notes all that `node` holds of a partition, unless it has yet to catch up with its leader.
 pub async fn scan(world: &World, key: Key, node: NodeId) -> Result<(), Miss> {
     let (began, partition) = (world.now(), world.partition(key));
-    let ((start, end), mut records) = (bounds(world, &partition).await?, Vec::new());
+    let ((start, end), mut records) = (bounds(world, &partition, Isolation::Committed).await?, Vec::new());
     let own_start = world
-        .ask(Some(node), |broker| find(broker, &partition, Seek::Earliest, ReadFrom::AnyReplica))
+        .ask(Some(node), |broker| {
+            find(broker, &partition, Seek::Earliest, Isolation::Committed, ReadFrom::AnyReplica)
+        })
         .await?;
     let mut next = own_start;
     while next < end {
@@ -115,11 +139,18 @@ async fn find(
     broker: Arc<Broker>,
     partition: &Partition,
     question: Seek,
+    isolation: Isolation,
     from: ReadFrom,
 ) -> Result<i64, Error> {
     let topic = topic_of(&broker, partition).await?;
     let query = Query { topic, partition: partition.index, current_epoch: None, question };
-    Ok(broker.list_offsets(&[query], from).await.remove(0)?.expect("a log has a start and an end").offset.0)
+    Ok(broker
+        .list_offsets_within(isolation, &[query], from)
+        .await
+        .remove(0)?
+        .expect("a log has a start and an end")
+        .offset
+        .0)
 }
 
 async fn fetch(
@@ -130,6 +161,7 @@ async fn fetch(
 ) -> Result<Page, Error> {
     let max_bytes = 1 << fastrand::u8(12..20);
     let mut subscription = Subscription::in_memory(broker);
+    subscription.isolate(Isolation::Committed);
     let cursor = Cursor { offset: Offset(offset), max_bytes, current_epoch: None, last_fetched_epoch: None };
     subscription.set(&TopicKey::Name(partition.topic.as_str().into()), partition.index, cursor);
     let limits = FetchLimits { min_bytes: 1, max_bytes, max_wait: Duration::from_millis(20), from };
@@ -137,12 +169,25 @@ async fn fetch(
         subscription.fetch(limits, &CancellationToken::new(), |bytes| async move { Unlimited(bytes) }).await;
 
     let (mut page, mut epoch) = (Page { records: Vec::new(), next: offset }, LeaderEpoch(0));
-    for chunk in fetched.into_iter().next().ok_or(Error::NotLeader)?.outcome?.records {
+    let served = fetched.into_iter().next().ok_or(Error::NotLeader)?.outcome?;
+    // Kafka's consumer is told only where an aborted transaction begins, and goes by its marker from there.
+    let (mut ahead, mut aborting) = (served.aborted.iter().peekable(), BTreeSet::new());
+    for chunk in served.records {
         let Chunk::Memory(bytes) = chunk else { unreachable!("the subscription reads into memory") };
         for batch in batches(&bytes).map(|batch| batch.expect("a node serves whole batches")) {
             assert!(batch.crc_matches(), "a node served a damaged batch of {partition}");
             assert!(batch.leader_epoch() >= epoch, "the leader epoch of {partition} went back");
             epoch = batch.leader_epoch();
+            page.next = batch.last_offset().0 + 1;
+            while let Some(aborted) = ahead.next_if(|aborted| aborted.first <= batch.last_offset()) {
+                aborting.insert(aborted.producer);
+            }
+            if batch.marker().is_some_and(|marker| marker.outcome == loglane_records::Outcome::Abort) {
+                aborting.remove(&batch.producer_id());
+            }
+            if batch.is_control() || batch.is_transactional() && aborting.contains(&batch.producer_id()) {
+                continue;
+            }
             let read = batch.for_each_record(|mut record| {
                 let value = record.headers.next().and_then(|(_, value)| value?.try_into().ok());
                 let value = u64::from_be_bytes(value.expect("every record carries its value"));
@@ -150,7 +195,6 @@ async fn fetch(
                 ControlFlow::<()>::Continue(())
             });
             read.expect("a node serves readable batches");
-            page.next = batch.last_offset().0 + 1;
         }
     }
     Ok(page)

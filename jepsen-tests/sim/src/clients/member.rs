@@ -1,4 +1,5 @@
 //! Members of a KIP-848 group, which come and go, and sometimes sleep through their session and then commit.
+//! In a run with transactions they copy what they read, and commit in those.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,10 +12,11 @@ use loglane_groups::consumer::{Heartbeat, Standing};
 use loglane_records::TopicId;
 
 use super::consumer::Reader;
+use super::transactions::Copier;
 use super::{Guess, register};
 use crate::world::{Miss, World, outcome_of};
 
-const GROUP: &str = "readers";
+pub const GROUP: &str = "readers";
 pub const SESSION_MS: u64 = 1000;
 
 struct Member {
@@ -31,7 +33,7 @@ struct Member {
 }
 
 /// Runs one member after another.
-pub async fn slot(world: Rc<World>, keys: Vec<Key>) {
+pub async fn slot(world: Rc<World>, keys: Vec<Key>, mut copier: Option<Copier>) {
     while world.goes_on(0..500).await {
         let process = world.number();
         let (id, (topic_id, owned, coordinator)) = (format!("member-{process}"), Default::default());
@@ -45,13 +47,13 @@ pub async fn slot(world: Rc<World>, keys: Vec<Key>) {
             owned,
             coordinator,
         }
-        .run()
+        .run(&mut copier)
         .await;
     }
 }
 
 impl Member {
-    async fn run(mut self) {
+    async fn run(mut self, copier: &mut Option<Copier>) {
         while self.world.goes_on(50..200).await {
             match self.heartbeat(self.epoch).await {
                 Ok(standing) => self.take(standing),
@@ -64,7 +66,7 @@ impl Member {
                 _ => {}
             }
             if let Some(index) = fastrand::choice(self.owned.keys().copied()) {
-                self.work_on(index).await;
+                self.work_on(index, copier).await;
             }
         }
     }
@@ -104,15 +106,24 @@ impl Member {
         }
     }
 
-    async fn work_on(&mut self, index: i32) {
+    async fn work_on(&mut self, index: i32, copier: &mut Option<Copier>) {
         let (world, key) = (&self.world, self.keys[index as usize]);
         let (partition, node) = (world.partition(key), self.coordinator.coordinator(world, GROUP).await);
         let Some(Some(reader)) = self.owned.get_mut(&index) else {
             let start = world.ask(node, |broker| register::committed(broker, GROUP, &partition)).await;
-            self.owned.insert(index, start.ok().map(|start| Reader::new(key, start.unwrap_or(0))));
+            let start = start.ok().filter(|(_, is_stable)| *is_stable);
+            self.owned.insert(index, start.map(|(start, _)| Reader::new(key, start.unwrap_or(0))));
             return;
         };
-        reader.poll(world, self.process).await.ok();
+        let records = reader.poll(world, self.process).await.unwrap_or_default();
+        if let Some(copier) = copier {
+            if !copier.copy(world, (&self.id, self.epoch), key, &records).await {
+                self.owned.insert(index, None);
+                let rewind = Action::Assign { key, from: None, group: Some(GROUP.into()), epoch: None };
+                world.note(self.process, world.now(), rewind, Outcome::Ok);
+            }
+            return;
+        }
         let (start, offset) = (world.now(), reader.next);
         let commit = |broker| register::commit(broker, GROUP, (&self.id, self.epoch), &partition, offset);
         let outcome = outcome_of(&world.ask(node, commit).await);

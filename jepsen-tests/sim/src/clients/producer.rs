@@ -7,8 +7,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use loglane_broker::produce::{Acks, ProduceSession, Write};
 use loglane_broker::{Broker, Error, now_ms};
-use loglane_checkers::{Action, Key, Outcome, Partition, Process, Row, Value};
-use loglane_records::{BatchBuilder, Compression, NodeId, ProducerEpoch, ProducerId};
+use loglane_checkers::{Action, Key, Outcome, Partition, Process, Row, TransactionId, Value};
+use loglane_records::{BatchBuilder, Compression, NodeId};
+use loglane_transactions::Producer;
 
 use super::{Guess, topic_of};
 use crate::world::{Miss, PATIENCE, World, pause};
@@ -16,26 +17,39 @@ use crate::world::{Miss, PATIENCE, World, pause};
 const IN_FLIGHT: usize = 3;
 const ROWS: u32 = 6;
 
-struct Outgoing {
+/// Who sends a batch, and its place among that producer's.
+pub struct Author {
+    pub producer: Producer,
+    pub sequence: i32,
+    pub transaction: Option<TransactionId>,
+}
+
+pub struct Outgoing {
     since: Duration,
     records: Vec<(Value, Option<Row>)>,
-    bytes: Bytes,
+    transaction: Option<TransactionId>,
+    pub bytes: Bytes,
     /// What to say if it is never acknowledged.
-    outcome: Outcome,
+    pub outcome: Outcome,
 }
 
 /// Pipelines batches and retries them until they are acknowledged.
 pub async fn idempotent(world: Rc<World>, key: Key, is_compacted: bool) {
     let (process, partition) = (world.number(), world.partition(key));
-    let id = ProducerId(process.into());
+    // Far from the ids that the cluster gives to transactional producers.
+    let producer = Producer::new(i64::from(process) << 32, 0);
     let (mut leader, mut connection) = (Guess::default(), (None, ProduceSession::default()));
     let (mut window, mut sequence) = (Vec::<Outgoing>::new(), 0);
     while world.goes_on(20..200).await {
         // A node remembers only the last few batches, so the window does not pass one that is unanswered.
         if window.is_empty() {
             window.resize_with(fastrand::usize(1..=IN_FLIGHT), || {
-                let batch = Outgoing::new(&world, is_compacted, Some((id, sequence)));
-                sequence += batch.records.len() as i32;
+                let batch = Outgoing::new(
+                    &world,
+                    is_compacted,
+                    Some(Author { producer, sequence, transaction: None }),
+                );
+                sequence += batch.record_count();
                 batch
             });
         }
@@ -100,14 +114,18 @@ async fn send(
 }
 
 impl Outgoing {
-    fn new(world: &World, is_compacted: bool, producer: Option<(ProducerId, i32)>) -> Self {
+    pub fn new(world: &World, is_compacted: bool, author: Option<Author>) -> Self {
         let row = || Row { id: fastrand::u32(..ROWS), tombstone: fastrand::u8(..5) == 0 };
         let record = |_| (Value::from(world.number()), is_compacted.then(row));
         let records: Vec<_> = (0..fastrand::u8(1..4)).map(record).collect();
 
         let mut batch = BatchBuilder::new();
-        if let Some((id, sequence)) = producer {
-            batch.producer(id, ProducerEpoch(0), sequence);
+        let transaction = author.as_ref().and_then(|author| author.transaction);
+        if let Some(Author { producer: Producer { id, epoch }, sequence, .. }) = author {
+            match transaction {
+                Some(_) => batch.transactional(id, epoch, sequence),
+                None => batch.producer(id, epoch, sequence),
+            };
         }
         for (value, row) in &records {
             let (key, header) = (row.map(|row| [row.id as u8]), value.to_be_bytes());
@@ -121,7 +139,11 @@ impl Outgoing {
         } else {
             Compression::None
         });
-        Self { since: world.now(), records, bytes, outcome: Miss::Unsent.outcome() }
+        Self { since: world.now(), records, transaction, bytes, outcome: Miss::Unsent.outcome() }
+    }
+
+    pub fn record_count(&self) -> i32 {
+        self.records.len() as i32
     }
 
     /// Takes in the result of one attempt, and says whether that acknowledged it.
@@ -134,9 +156,15 @@ impl Outgoing {
         result.is_ok()
     }
 
-    fn note(&self, world: &World, process: Process, key: Key, base: Option<i64>) {
+    pub fn note(&self, world: &World, process: Process, key: Key, base: Option<i64>) {
         for (delta, &(value, row)) in (0..).zip(&self.records) {
-            let send = Action::Send { key, value, row, offset: base.map(|base| base + delta) };
+            let send = Action::Send {
+                key,
+                value,
+                row,
+                offset: base.map(|base| base + delta),
+                transaction: self.transaction,
+            };
             // The batches of a window start at one instant and can be answered in any order, but values count up.
             let start = self.since - Duration::from_millis(1) + Duration::from_nanos(value);
             world.note(process, start, send, if base.is_some() { Outcome::Ok } else { self.outcome.clone() });

@@ -27,7 +27,11 @@ pub async fn client(world: Rc<World>, key: Key) {
         } else {
             let result = world.ask(node, |broker| committed(broker, GROUP, &partition)).await;
             (
-                Action::Committed { group: GROUP.into(), key, offset: result.clone().unwrap_or(None) },
+                Action::Committed {
+                    group: GROUP.into(),
+                    key,
+                    offset: result.as_ref().ok().and_then(|read| read.0),
+                },
                 result.map(drop),
             )
         };
@@ -48,24 +52,33 @@ pub async fn commit(
         knows_epochs: true,
         retention: None,
     };
-    let commit = Commit {
+    Ok(broker
+        .commit_offsets(group, by, &[position(partition, offset)])
+        .await?
+        .committed()
+        .await?
+        .remove(0)?)
+}
+
+pub fn position(partition: &Partition, offset: i64) -> Commit<'_> {
+    Commit {
         topic: &partition.topic,
         topic_id: None,
         partition: partition.index,
         offset: Offset(offset),
         leader_epoch: LeaderEpoch(-1),
         metadata: "",
-    };
-    Ok(broker.commit_offsets(group, by, &[commit]).await?.committed().await?.remove(0)?)
+    }
 }
 
+/// The offset, and whether it is stable: no open transaction may yet change it.
 pub async fn committed(
     broker: Arc<Broker>,
     group: &str,
     partition: &Partition,
-) -> Result<Option<i64>, Error> {
+) -> Result<(Option<i64>, bool), Error> {
     let query =
         OffsetQuery { group, topics: Some(vec![(&partition.topic, vec![partition.index])]), member: None };
-    let (_, committed) = broker.fetch_offsets(&[query]).await.remove(0)?.remove(0).partitions.remove(0);
-    Ok(committed.map(|committed| committed.offset.0))
+    let mut topic = broker.fetch_offsets(&[query]).await.remove(0)?.remove(0);
+    Ok((topic.partitions.remove(0).1.map(|committed| committed.offset.0), topic.unstable.is_empty()))
 }
