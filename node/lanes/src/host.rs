@@ -163,6 +163,11 @@ impl Host {
         self.node.link.change_book(|roster| roster.identity.book.forget(node));
     }
 
+    /// Notes in the data directory that the cluster writes this format, so that an older build refuses it.
+    pub fn raise_format(&self, format: u32) {
+        self.node.link.change_book(|roster| roster.identity.format = format.max(roster.identity.format));
+    }
+
     /// Hands a lane that this node leads to its preferred leader now. Returns whether that one leads.
     pub async fn elect_preferred(&self, lane: LaneId) -> bool {
         let Some(core) = self.node.core(lane) else { return false };

@@ -17,7 +17,7 @@ use crate::{HostConfig, Replica, StartError};
 
 /// The newest format that this build reads. It covers the identity file, Raft entries, the commands in them
 /// and checkpoint rows.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const FILE: &str = "identity";
 /// Stands in for the other when that is damaged.
 const COPY: &str = "identity.copy";
@@ -26,6 +26,8 @@ const STORE: &str = "store";
 /// Who this node is, and which cluster it is in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
+    /// The format that the cluster writes. It keeps an older build away from the directory.
+    pub format: u32,
     pub me: Replica,
     pub manifest: Option<Manifest>,
     /// Every founder is known to have stored the manifest, so no second one can be made.
@@ -55,7 +57,7 @@ impl Manifest {
 impl Identity {
     pub fn fresh(node: NodeId) -> Self {
         let me = Replica { node, incarnation: fastrand::u32(1..) };
-        Self { me, manifest: None, founded: false, book: Book::default() }
+        Self { format: 1, me, manifest: None, founded: false, book: Book::default() }
     }
 
     /// The same node, without the promises that it has made.
@@ -81,7 +83,7 @@ impl Identity {
     }
 
     pub fn to_text(&self) -> String {
-        let mut text = format!("format={FORMAT}\nreplica={}\nfounded={}\n", self.me, self.founded);
+        let mut text = format!("format={}\nreplica={}\nfounded={}\n", self.format, self.me, self.founded);
         if let Some(Manifest { cluster_id, founders }) = &self.manifest {
             text += &format!("cluster={cluster_id}\nfounders={}\n", list(founders));
         }
@@ -113,7 +115,8 @@ impl Identity {
         };
         let founded: bool = fields.get("founded")?.parse().ok()?;
         let book = BookMsg::decode(&URL_SAFE_NO_PAD.decode(fields.get("book")?).ok()?[..]).ok()?;
-        Some(Self { me: replica(fields.get("replica")?)?, manifest, founded, book: (&book).into() })
+        let format = fields.get("format")?.parse().ok()?;
+        Some(Self { format, me: replica(fields.get("replica")?)?, manifest, founded, book: (&book).into() })
     }
 }
 

@@ -37,6 +37,11 @@ pub trait Machine: Send + 'static {
         Vec::new()
     }
 
+    /// The partitions whose records here do not go with `rows`, a later state, and must be pulled anew.
+    fn outdated_copies(&self, _rows: &[Row]) -> Vec<PartitionId> {
+        Vec::new()
+    }
+
     /// One of `partitions`, with its clean offset.
     fn holding(&self, _partition: PartitionId) -> Option<Holding> {
         None

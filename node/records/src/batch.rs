@@ -10,6 +10,9 @@ pub const HEADER_BYTES: usize = 61;
 /// Kafka's mark for a record without a timestamp.
 pub const NO_TIMESTAMP: i64 = -1;
 
+/// The sequence of a batch that the cluster writes in a producer's name. No client may use it.
+pub const NO_SEQUENCE: i32 = -1;
+
 pub(crate) const MAGIC: u8 = 2;
 
 /// Where each field of the header starts.

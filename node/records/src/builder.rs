@@ -35,6 +35,21 @@ impl BatchBuilder {
         self
     }
 
+    /// Makes the batch part of the producer's transaction.
+    pub fn transactional(&mut self, id: ProducerId, epoch: ProducerEpoch, base_sequence: i32) -> &mut Self {
+        self.producer(id, epoch, base_sequence).with_attribute(attribute::TRANSACTIONAL)
+    }
+
+    pub(crate) fn control(&mut self) -> &mut Self {
+        self.with_attribute(attribute::CONTROL)
+    }
+
+    fn with_attribute(&mut self, bit: u16) -> &mut Self {
+        let attributes = Batch { bytes: &self.bytes }.attributes() | bit;
+        set(&mut self.bytes, field::ATTRIBUTES, attributes.to_be_bytes());
+        self
+    }
+
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
         self.push_with_headers(timestamp, key, value, std::iter::empty())
     }

@@ -13,6 +13,11 @@ pub enum Flaw {
     CommitWithoutMajority,
     NoDeduplication,
     NoFencing,
+    NoAbortedList,
+    NoStableOffset,
+    AbortLastPartition,
+    NoTransactionTimeout,
+    OffsetsOutsideTransaction,
 }
 
 thread_local! {
@@ -20,8 +25,17 @@ thread_local! {
 }
 
 impl Flaw {
-    pub const ALL: [Self; 4] =
-        [Self::AnswerBeforeSync, Self::CommitWithoutMajority, Self::NoDeduplication, Self::NoFencing];
+    pub const ALL: [Self; 9] = [
+        Self::AnswerBeforeSync,
+        Self::CommitWithoutMajority,
+        Self::NoDeduplication,
+        Self::NoFencing,
+        Self::NoAbortedList,
+        Self::NoStableOffset,
+        Self::AbortLastPartition,
+        Self::NoTransactionTimeout,
+        Self::OffsetsOutsideTransaction,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -29,6 +43,11 @@ impl Flaw {
             Self::CommitWithoutMajority => "commit-without-majority",
             Self::NoDeduplication => "no-deduplication",
             Self::NoFencing => "no-fencing",
+            Self::NoAbortedList => "no-aborted-list",
+            Self::NoStableOffset => "no-stable-offset",
+            Self::AbortLastPartition => "abort-last-partition",
+            Self::NoTransactionTimeout => "no-transaction-timeout",
+            Self::OffsetsOutsideTransaction => "offsets-outside-transaction",
         }
     }
 

@@ -12,9 +12,10 @@ mod partitioner;
 mod rebuild;
 mod record;
 mod source;
+mod transaction;
 mod validate;
 
-pub use batch::{Batch, HEADER_BYTES, NO_TIMESTAMP, batches};
+pub use batch::{Batch, HEADER_BYTES, NO_SEQUENCE, NO_TIMESTAMP, batches};
 pub use builder::{BatchBuilder, restamp};
 pub use codec::Compression;
 pub use error::BatchError;
@@ -23,4 +24,5 @@ pub use partitioner::partition_of;
 pub use rebuild::Retained;
 pub use record::{Headers, Record, TimedOffset};
 pub use source::MAX_DECOMPRESSED_BYTES;
+pub use transaction::{Aborted, AbortedSet, Marker, Outcome};
 pub use validate::{Limits, ValidBatch, validate, validate_within};

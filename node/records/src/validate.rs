@@ -130,6 +130,10 @@ fn check(bytes: &[u8], limits: &Limits, allowance: &mut usize) -> Result<i64, Ba
     require(batch.last_offset_delta() == batch.record_count() - 1, "its offsets and its count disagree")?;
     require(!batch.is_control(), "clients may not write control records")?;
     require(batch.producer_id().0 < 0 || batch.base_sequence() >= 0, "its sequence is negative")?;
+    require(
+        batch.producer_id().0 >= 0 || !batch.is_transactional(),
+        "it is transactional without a producer",
+    )?;
     if batch.has_append_time() && limits.append_time.is_some() {
         return Err(BatchError::InvalidTimestamp { index: 0, timestamp: batch.max_timestamp() });
     }

@@ -1,19 +1,26 @@
 //! The partitions of one lane: where each ends, who wrote to it, and under which leaders.
 
+mod aborts;
 mod pending;
 mod producer;
 mod row;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod transit;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use loglane_records::{Batch, LeaderEpoch, Offset, PartitionId, ProducerId, Term, TopicSerial};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::aborts::Aborts;
+use self::aborts::Page;
 pub use self::pending::{Admission, Pending};
 use self::producer::Producer;
-pub use self::producer::SequenceError;
+pub use self::producer::{ProducerView, SequenceError};
 pub use self::row::RowError;
+pub use self::transactions::{Moment, Open};
 pub use self::transit::Standing;
 
 /// What every replica of a lane has applied.
@@ -25,6 +32,7 @@ pub struct Partitions {
     in_transit: FxHashSet<PartitionId>,
     /// Changed or removed since the last checkpoint.
     changed: Vec<PartitionId>,
+    changed_pages: BTreeSet<(PartitionId, Page)>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +43,11 @@ pub struct Partition {
     /// Each epoch in which something was written, with its first offset.
     epochs: Vec<(LeaderEpoch, Offset)>,
     producers: FxHashMap<ProducerId, Producer>,
+    /// The producers that have a transaction open, by its first offset.
+    open: BTreeMap<Offset, ProducerId>,
+    aborts: Aborts,
+    /// Compaction has removed the aborted records under this, so `aborts` has nothing to say of them.
+    forgotten: Offset,
     /// The last move that concerned it here, or 0.
     moved_by: u64,
     /// What its epoch adds to the lane's term.
@@ -82,14 +95,13 @@ impl Partitions {
     /// Applies a committed batch. Returns false if its topic was deleted just ahead of it in the log.
     pub fn append(&mut self, id: PartitionId, batch: Batch<'_>) -> bool {
         let Some(partition) = self.change(id) else { return false };
-        assert_eq!(batch.base_offset(), partition.end, "a batch of {id} follows the one before it");
-        partition.end = batch.last_offset() + 1;
-        if partition.epochs.last().is_none_or(|&(last, _)| last < batch.leader_epoch()) {
-            partition.epochs.push((batch.leader_epoch(), batch.base_offset()));
-        }
+        partition.extend(id, batch);
         if batch.producer_id().0 >= 0 {
             let producer = partition.producers.entry(batch.producer_id()).or_default();
             producer.record(batch, batch.base_offset(), batch.max_timestamp());
+            if producer.open == Some(batch.base_offset()) {
+                partition.open.insert(batch.base_offset(), batch.producer_id());
+            }
         }
         true
     }
@@ -100,7 +112,9 @@ impl Partitions {
         partition.start = start.clamp(partition.start, partition.end);
         let begun = partition.epochs.partition_point(|&(_, first)| first <= partition.start);
         partition.epochs.drain(..begun.saturating_sub(1));
-        Some(partition.start)
+        let start = partition.start;
+        self.drop_aborts(id, start);
+        Some(start)
     }
 
     /// Moves the clean offset forward, no further than the end.
@@ -111,11 +125,15 @@ impl Partitions {
     }
 
     /// Forgets the producers that an earlier call found idle before `before_ms`, and that have stayed so.
-    /// Records' timestamps play no part: a producer that replays old records is not idle.
+    /// Records' timestamps play no part: a producer that replays old records is not idle. Nor is one whose
+    /// transaction is open.
     pub fn expire_producers(&mut self, now_ms: i64, before_ms: i64) {
         for (&id, partition) in self.by_id.iter_mut().filter(|(_, partition)| partition.is_served()) {
             let mut has_changed = false;
             partition.producers.retain(|_, producer| {
+                if producer.open.is_some() {
+                    return true;
+                }
                 let has_expired = producer.idle_since_ms.is_some_and(|since| since < before_ms);
                 has_changed |= has_expired || producer.idle_since_ms.is_none();
                 producer.idle_since_ms.get_or_insert(now_ms);
@@ -136,6 +154,7 @@ impl Partitions {
     }
 
     fn put(&mut self, id: PartitionId, partition: Partition) {
+        self.note_pages(id);
         self.insert(id, Partition { changed: true, ..partition });
         self.changed.push(id);
     }
@@ -149,7 +168,14 @@ impl Partitions {
         self.by_topic.entry(id.topic).or_default().insert(id.index);
     }
 
+    /// Has the next checkpoint look at all of a partition's pages, before it is replaced or removed.
+    fn note_pages(&mut self, id: PartitionId) {
+        let pages = self.by_id.get(&id).into_iter().flat_map(|partition| partition.aborts.pages());
+        self.changed_pages.extend(pages.map(|page| (id, page)));
+    }
+
     fn remove(&mut self, id: PartitionId) {
+        self.note_pages(id);
         if self.by_id.remove(&id).is_some_and(|partition| !partition.changed) {
             self.changed.push(id);
         }
@@ -212,6 +238,14 @@ impl Partition {
         let (until, after) = self.epochs.split_at(self.epochs.partition_point(|&(epoch, _)| epoch <= asked));
         let epoch = until.last().filter(|_| asked < current).map_or(asked, |&(epoch, _)| epoch);
         Some((epoch, after.first().map_or(self.end, |&(_, first)| first)))
+    }
+
+    fn extend(&mut self, id: PartitionId, batch: Batch<'_>) {
+        assert_eq!(batch.base_offset(), self.end, "a batch of {id} follows the one before it");
+        self.end = batch.last_offset() + 1;
+        if self.epochs.last().is_none_or(|&(last, _)| last < batch.leader_epoch()) {
+            self.epochs.push((batch.leader_epoch(), batch.base_offset()));
+        }
     }
 
     fn is_served(&self) -> bool {

@@ -3,13 +3,17 @@
 //! A pass over a partition first maps the keys of its dirty part to their newest offsets, as many as fit in
 //! memory. Then it sweeps from the start, oldest first, and rewrites the batches that lose records. A
 //! tombstone goes only in a later pass than the values before it, and only below the replicated clean offset.
+//!
+//! A pass stops at the last stable offset, so it knows how each transaction ended. Aborted records go, and
+//! replace nothing. A commit's marker goes too. An abort's stays while readers are told of the abort, and from
+//! then on counts as a tombstone.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
 
 use loglane_io::BLOCK;
-use loglane_records::{Batch, Offset, PartitionId, Record, Retained};
+use loglane_records::{AbortedSet, Batch, Offset, Outcome, PartitionId, Record, Retained};
 use rustc_hash::FxHashMap;
 
 use crate::cursor::Cursor;
@@ -33,6 +37,10 @@ pub struct Compaction {
     pub partition: PartitionId,
     /// Every replica may drop the tombstones under this.
     pub clean: Offset,
+    /// The last stable offset. Records from here on are left as they are.
+    pub stable: Offset,
+    /// All of the aborted transactions that readers are told of.
+    pub aborted: AbortedSet,
     /// The first batch that is later than this, and all after it, are left as they are.
     pub cleanable_ms: i64,
     /// A small dirty part waits until it begins with a batch no later than this.
@@ -50,7 +58,7 @@ impl Compaction {
         let Some(state) = index.get(self.partition) else { return false };
         let upkeep = state.upkeep();
         let dirty_bytes = state.size().saturating_sub(upkeep.compacted_bytes as u64);
-        let is_dirty = upkeep.cleaned.compacted.max(state.start) < state.stored_end
+        let is_dirty = upkeep.cleaned.compacted.max(state.start) < state.stored_end.min(self.stable)
             && (self.overdue_ms.is_some() || self.is_dirty_enough(dirty_bytes, &upkeep));
         // The keys of a damaged batch are unknown.
         (is_dirty || self.is_behind_clean(state))
@@ -88,6 +96,7 @@ impl Store {
         // The rules may no longer hold for records that are stored later.
         let with_limit = |rules: Compaction| {
             let limit = rules.lane.index.lock().get(rules.partition).map_or(Offset(0), |it| it.stored_end);
+            let limit = limit.min(rules.stable);
             (rules, limit)
         };
         let job = Compactor {
@@ -283,7 +292,8 @@ impl Pass {
             }
             _ => ControlFlow::Continue(()),
         };
-        let mapped = if is_opaque(batch) { Ok(None) } else { batch.for_each_record(note) };
+        let counts = !batch.is_control() && !self.rules.aborted.contains(batch);
+        let mapped = if counts { batch.for_each_record(note) } else { Ok(None) };
         if let Ok(Some(first_left_out)) = mapped {
             (self.below, self.is_cut_short) = (first_left_out, true);
         }
@@ -296,30 +306,37 @@ impl Pass {
         let (below, mut swept) = (self.below, self.swept);
         let keeps = |record: &Record<'_>| {
             let Some(key) = record.key.filter(|_| record.offset < below) else { return true };
-            if keys.has_later(key, record.offset) {
+            if !batch.is_control() && keys.has_later(key, record.offset) {
                 return false;
             }
-            if record.value.is_none() && record.offset < expired_below {
+            let is_tombstone = record.value.is_none() || batch.is_control();
+            if is_tombstone && record.offset < expired_below {
                 swept = record.offset + 1;
                 return false;
             }
-            if record.value.is_none() {
+            if is_tombstone {
                 self.tombstones =
                     Some((self.tombstones.map_or(record.offset, |(first, _)| first), record.offset));
             }
             true
         };
-        let Ok(retained) = (if is_opaque(batch) { Ok(Retained::All) } else { batch.retain(keeps) }) else {
-            return false;
+        // A consumer learns from the last batch that it may read that it has reached the end.
+        let is_last = [self.stored_end, self.rules.stable].contains(&(stored.extent.last + 1));
+        let retained = match (batch.marker().map(|marker| marker.outcome), self.rules.aborted.contains(batch))
+        {
+            // Without the marker of an abort that it is told of, a reader would skip the producer's later records.
+            (Some(_), is_aborted) if is_aborted || is_last => Ok(Retained::All),
+            (Some(Outcome::Commit), _) | (None, true) => Ok(Retained::None),
+            (Some(Outcome::Abort), _) | (None, false) => batch.retain(keeps),
         };
+        let Ok(retained) = retained else { return false };
         let kept = match retained {
             Retained::All if batch.record_count() > 0 => {
                 self.kept_bytes += i64::from(stored.extent.len);
                 return true;
             }
             Retained::Some(kept) => Some(kept),
-            // A consumer learns from the last batch that it has reached the end.
-            _ => (stored.extent.last + 1 == self.stored_end).then(|| batch.emptied()),
+            _ => is_last.then(|| batch.emptied()),
         };
         let kept = kept.as_deref().map(|kept| Batch::parse(kept).expect("a batch was just built"));
         self.kept_bytes += kept.map_or(0, |kept| kept.bytes().len() as i64);
@@ -348,10 +365,4 @@ impl Pass {
             }
         })
     }
-}
-
-/// Whether a record of a transaction counts depends on a marker that may come much later. Such batches, and
-/// the markers, neither replace other records nor are replaced.
-fn is_opaque(batch: Batch<'_>) -> bool {
-    batch.is_transactional() || batch.is_control()
 }

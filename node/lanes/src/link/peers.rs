@@ -50,9 +50,9 @@ impl Link {
     /// For changes that may be told to peers before they are stored.
     pub fn change_book(&self, change: impl FnOnce(&mut Roster)) {
         let mut roster = self.roster.lock();
-        let before = roster.identity.book.clone();
+        let before = roster.identity.clone();
         change(&mut roster);
-        if roster.identity.book != before {
+        if roster.identity != before {
             self.book_changed.notify_one();
         }
     }

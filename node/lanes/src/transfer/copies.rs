@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use loglane_records::{LogIndex, NodeId, Offset, PartitionId};
-use loglane_store::LaneStore;
+use loglane_store::{LaneStore, Row};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
@@ -92,6 +92,15 @@ impl<M: Machine + ?Sized> State<M> {
         if let Some(demand) = &mut copies.demand {
             demand.is_met = false;
         }
+    }
+
+    /// Drops the copies that a later state cannot use, and says whether there were any.
+    pub fn drop_outdated(&mut self, store: &LaneStore, rows: &[Row]) -> bool {
+        let mut outdated = self.machine.outdated_copies(rows);
+        // An earlier attempt has dropped these, and what it pulled is good.
+        outdated.retain(|partition| !self.copies.owed.contains(partition));
+        outdated.iter().for_each(|&partition| self.drop_copy(store, partition));
+        !outdated.is_empty()
     }
 
     /// Deletes the records that a later state, with these holdings, no longer has.

@@ -91,7 +91,11 @@ pub(crate) async fn install(
     let (vote, meta) = (Vote::from(offer.vote), SnapshotMeta::from(offer.meta));
     let ImageMsg { holdings, rows } = offload(move || ImageMsg::decode(body)).await??;
     let holdings: Vec<Holding> = holdings.into_iter().map(Into::into).collect();
+    let rows: Vec<Row> = rows.into_iter().map(|RowMsg { key, value }| (key, value)).collect();
 
+    if core.shared.state.lock().drop_outdated(&core.shared.store, &rows) {
+        core.shared.wanting.notify_one();
+    }
     if !node.store.has_room() {
         core.shared.state.lock().delete_ahead(&core.shared.store, &holdings);
         checkpoint::take(node).await.map_err(io::Error::other)?;
@@ -105,7 +109,6 @@ pub(crate) async fn install(
     let as_of = meta.last_log_id.map(|id| LogIndex(id.index));
     Puller::new(node, core, pace, as_of).run(sources, holdings.clone()).await.into_result()?;
 
-    let rows = rows.into_iter().map(|RowMsg { key, value }| (key, value)).collect();
     let snapshot = Snapshot { meta, snapshot: Image { rows, holdings } };
     let response = core.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?;
     *last_installed = Some(Instant::now());

@@ -163,6 +163,8 @@ async fn a_value_does_not_outlive_its_tombstone_on_a_node_that_was_away() {
     eventually("the log is purged", || lane.store().purged().is_some_and(|purged| purged.index.0 > 6)).await;
     host.checkpoint().await.unwrap();
     let rules = Compaction {
+        stable: Offset(i64::MAX),
+        aborted: Default::default(),
         lane: lane.store().clone(),
         partition: PARTITION,
         clean: Offset(5),

@@ -4,3 +4,4 @@ mod codecs;
 mod encoding;
 mod properties;
 mod rules;
+mod transactions;

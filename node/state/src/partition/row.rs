@@ -3,14 +3,22 @@
 //! The key is `p` and the partition id. The value is a version byte, the standing, the last move, the
 //! epoch base, the start, end and clean offsets, and then the epochs and the producers, each list after its
 //! length. All numbers are big-endian.
+//!
+//! In version 2 the offset below which aborts are forgotten follows the version, and each producer is followed
+//! by its open transaction and its last marker. Only a partition that has had transactions needs that version,
+//! so a cluster at format 1 writes none.
+//!
+//! The pages of aborted transactions are rows of their own. Their key is `a`, the partition id and the page.
 
 use bytes::{Buf, BufMut, TryGetError};
 use loglane_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
-use super::{Partition, Partitions, Producer, Standing};
+use super::{Page, Partition, Partitions, Producer, Standing};
 
 const KEY: u8 = b'p';
-const VERSION: u8 = 1;
+const PAGE_KEY: u8 = b'a';
+const PLAIN: u8 = 1;
+const TRANSACTIONAL: u8 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RowError {
@@ -18,6 +26,8 @@ pub enum RowError {
     Version(u8),
     #[error("a partition's row has the unknown standing {0}")]
     Standing(u8),
+    #[error("a row of aborted transactions belongs to no partition")]
+    StrayPage,
     #[error("a partition's row is cut short")]
     Short(#[from] TryGetError),
 }
@@ -33,14 +43,23 @@ impl Partitions {
             });
             (key(id), value)
         };
-        std::mem::take(&mut self.changed).into_iter().map(row).collect()
+        let mut rows: Vec<_> = std::mem::take(&mut self.changed).into_iter().map(row).collect();
+        for (id, page) in std::mem::take(&mut self.changed_pages) {
+            rows.push((page_key(id, page), self.by_id.get(&id).and_then(|it| it.aborts.encode(page))));
+        }
+        rows
     }
 
     pub fn rows(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        self.held().map(|(id, partition)| (key(id), partition.encode())).collect()
+        let mut rows = Vec::with_capacity(self.by_id.len());
+        for (id, partition @ Partition { aborts, .. }) in self.held() {
+            rows.push((key(id), partition.encode()));
+            rows.extend(aborts.pages().filter_map(|page| Some((page_key(id, page), aborts.encode(page)?))));
+        }
+        rows
     }
 
-    /// Reads the partitions' rows, and passes over any others.
+    /// Reads the partitions' rows, and passes over any others. A partition's pages must be in order.
     pub fn from_rows(rows: &[(Vec<u8>, Vec<u8>)]) -> Result<Self, RowError> {
         let mut partitions = Self::default();
         for (key, value) in rows {
@@ -48,7 +67,32 @@ impl Partitions {
                 partitions.insert(PartitionId::from_bits(id.try_get_u64()?), Partition::decode(value)?);
             }
         }
+        for (key, value) in rows {
+            if let Some(mut id) = key.strip_prefix(&[PAGE_KEY]) {
+                let partition = partitions.by_id.get_mut(&PartitionId::from_bits(id.try_get_u64()?));
+                partition.ok_or(RowError::StrayPage)?.aborts.extend_from(value)?;
+            }
+        }
         Ok(partitions)
+    }
+
+    /// The partitions here of which `rows`, a later state, has forgotten more aborts, and up to where.
+    pub fn forgotten_since(&self, rows: &[(Vec<u8>, Vec<u8>)]) -> Vec<(PartitionId, Offset)> {
+        let newly = |(key, value): &(Vec<u8>, Vec<u8>)| {
+            let id = PartitionId::from_bits(key.strip_prefix(&[KEY])?.try_get_u64().ok()?);
+            let (_, forgotten) = take_head(&mut &value[..]).ok()?;
+            (self.find(id)?.forgotten < forgotten).then_some((id, forgotten))
+        };
+        rows.iter().filter_map(newly).collect()
+    }
+}
+
+/// A row's version, and the offset below which its aborts are forgotten.
+fn take_head(row: &mut &[u8]) -> Result<(u8, Offset), RowError> {
+    match row.try_get_u8()? {
+        PLAIN => Ok((PLAIN, Offset(0))),
+        TRANSACTIONAL => Ok((TRANSACTIONAL, Offset(row.try_get_i64()?))),
+        unknown => Err(RowError::Version(unknown)),
     }
 }
 
@@ -56,10 +100,21 @@ fn key(id: PartitionId) -> Vec<u8> {
     [&[KEY][..], &id.to_bits().to_be_bytes()].concat()
 }
 
+fn page_key(id: PartitionId, Page(first): Page) -> Vec<u8> {
+    [&[PAGE_KEY][..], &id.to_bits().to_be_bytes(), &first.0.to_be_bytes()].concat()
+}
+
 impl Partition {
+    /// All but its aborted transactions.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(64 + self.producers.len() * size_of::<(ProducerId, Producer)>());
-        out.put_u8(VERSION);
+        let is_plain =
+            self.forgotten == Offset(0) && !self.producers.values().any(Producer::is_transactional);
+        let version = if is_plain { PLAIN } else { TRANSACTIONAL };
+        out.put_u8(version);
+        if version == TRANSACTIONAL {
+            out.put_i64(self.forgotten.0);
+        }
         out.put_u8(self.standing as u8);
         out.put_u64(self.moved_by);
         out.put_i32(self.epoch_base);
@@ -73,16 +128,17 @@ impl Partition {
         for (id, producer) in &self.producers {
             out.put_i64(id.0);
             producer.encode(&mut out);
+            if version == TRANSACTIONAL {
+                producer.encode_transactions(&mut out);
+            }
         }
         out
     }
 
     pub(super) fn decode(mut row: &[u8]) -> Result<Self, RowError> {
-        let version = row.try_get_u8()?;
-        if version != VERSION {
-            return Err(RowError::Version(version));
-        }
+        let (version, forgotten) = take_head(&mut row)?;
         let mut partition = Self {
+            forgotten,
             standing: match row.try_get_u8()? {
                 0 => Standing::Served,
                 1 => Standing::Expected,
@@ -100,7 +156,12 @@ impl Partition {
             partition.epochs.push((LeaderEpoch(row.try_get_i32()?), Offset(row.try_get_i64()?)));
         }
         for _ in 0..row.try_get_u32()? {
-            partition.producers.insert(ProducerId(row.try_get_i64()?), Producer::decode(&mut row)?);
+            let (id, mut producer) = (ProducerId(row.try_get_i64()?), Producer::decode(&mut row)?);
+            if version == TRANSACTIONAL {
+                producer.decode_transactions(&mut row)?;
+            }
+            partition.open.extend(producer.open.map(|first| (first, id)));
+            partition.producers.insert(id, producer);
         }
         Ok(partition)
     }

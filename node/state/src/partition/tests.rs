@@ -1,7 +1,9 @@
+mod transactions;
+
 use std::collections::VecDeque;
 
 use bytes::BytesMut;
-use loglane_records::{BatchBuilder, ProducerEpoch};
+use loglane_records::{BatchBuilder, ProducerEpoch, ValidBatch};
 
 use super::*;
 
@@ -11,7 +13,8 @@ const ID: PartitionId = PartitionId { topic: TopicSerial(1), index: 0 };
 struct Log {
     partitions: Partitions,
     pending: Pending,
-    proposed: VecDeque<BytesMut>,
+    /// A marker comes with its moment.
+    proposed: VecDeque<(BytesMut, Option<Moment>)>,
     epoch: LeaderEpoch,
 }
 
@@ -29,20 +32,30 @@ impl Log {
         for _ in 0..records {
             builder.push(1000, None, Some(b"v"));
         }
-        let batch = builder.finish();
-        let admission = self.pending.admit(ID, self.partitions.get(ID).unwrap(), &batch)?;
+        self.propose(&builder.finish())
+    }
+
+    fn propose(&mut self, batch: &ValidBatch) -> Result<(i64, bool), SequenceError> {
+        let admission = self.pending.admit(ID, self.partitions.get(ID).unwrap(), batch)?;
         if !admission.is_duplicate {
-            let mut bytes = BytesMut::new();
-            batch.write_to(&mut bytes, admission.base, self.epoch);
-            self.proposed.push_back(bytes);
+            self.push(batch, admission.base, None);
         }
         Ok((admission.base.0, admission.is_duplicate))
     }
 
+    fn push(&mut self, batch: &ValidBatch, base: Offset, decided: Option<Moment>) {
+        let mut bytes = BytesMut::new();
+        batch.write_to(&mut bytes, base, self.epoch);
+        self.proposed.push_back((bytes, decided));
+    }
+
     fn commit(&mut self, batches: usize) {
-        for bytes in self.proposed.drain(..batches) {
+        for (bytes, decided) in self.proposed.drain(..batches) {
             let batch = Batch::parse(&bytes).unwrap();
-            self.partitions.append(ID, batch);
+            match decided {
+                Some(decided) => self.partitions.mark(ID, batch, decided),
+                None => self.partitions.append(ID, batch),
+            };
             self.pending.applied(ID, batch);
         }
     }

@@ -57,7 +57,17 @@ impl Partitions {
         can_seal
     }
 
-    /// Starts serving an expected partition from `state`, which is its [`Partition::encode`] once sealed.
+    /// Takes in a page of an expected partition's aborted transactions. Pages come in order, and may come again.
+    pub fn stow_aborts(&mut self, id: PartitionId, by: u64, page: &[u8]) -> Result<(), RowError> {
+        let is_expected = self.standing(id) == Some((Standing::Expected, by));
+        if let Some(partition) = self.by_id.get_mut(&id).filter(|_| is_expected) {
+            self.changed_pages.extend(partition.aborts.extend_from(page)?.map(|page| (id, page)));
+        }
+        Ok(())
+    }
+
+    /// Starts serving an expected partition from `state`, which is its [`Partition::encode`] once sealed, and
+    /// the aborted transactions that have been stowed.
     pub fn adopt(
         &mut self,
         id: PartitionId,
@@ -66,8 +76,9 @@ impl Partitions {
         epoch_base: i32,
     ) -> Result<bool, RowError> {
         let is_expected = self.standing(id) == Some((Standing::Expected, by));
-        if is_expected {
-            self.put(id, Partition { standing: Standing::Served, epoch_base, ..Partition::decode(state)? });
+        if let Some(expected) = self.by_id.get_mut(&id).filter(|_| is_expected) {
+            let (sealed, aborts) = (Partition::decode(state)?, std::mem::take(&mut expected.aborts));
+            self.put(id, Partition { standing: Standing::Served, epoch_base, aborts, ..sealed });
         }
         Ok(is_expected)
     }

@@ -10,3 +10,4 @@ mod model;
 mod reads;
 mod recovery;
 mod support;
+mod transactions;

@@ -222,6 +222,8 @@ pub fn compaction(lane: &LaneStore, partition: PartitionId, clean: i64) -> Compa
         lane,
         partition,
         clean,
+        stable: Offset(any),
+        aborted: Default::default(),
         cleanable_ms: any,
         ripe_ms: any,
         overdue_ms: None,
