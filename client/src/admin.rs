@@ -198,10 +198,31 @@ impl Admin {
 
     /// The offset of a position in these partitions or, with none named, in all.
     pub async fn offsets(&self, topic: &str, partitions: &[i32], at: Position) -> Result<BTreeMap<i32, i64>> {
+        self.list_offsets(topic, partitions, at, false).await
+    }
+
+    /// As [`offsets`](Self::offsets), but none beyond the start of a partition's oldest open transaction.
+    pub async fn stable_offsets(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        at: Position,
+    ) -> Result<BTreeMap<i32, i64>> {
+        self.list_offsets(topic, partitions, at, true).await
+    }
+
+    async fn list_offsets(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        at: Position,
+        stable: bool,
+    ) -> Result<BTreeMap<i32, i64>> {
         let request = v1::ListOffsetsRequest {
             topic: topic.into(),
             partitions: partitions.into(),
             place: Some(at.into()),
+            stable,
         };
         let listed = self.call(request, |mut service, request| async move {
             let listed = service.list_offsets(request).await?;

@@ -70,6 +70,10 @@ pub struct Consume {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     idle: Option<Duration>,
 
+    /// Also print the records of transactions that are open or aborted
+    #[arg(long)]
+    read_uncommitted: bool,
+
     /// Print each key before its value, with this between them
     #[arg(long, short = 'K', value_name = "TEXT", value_parser = format::delimiter, conflicts_with = "format")]
     key_delimiter: Option<Piece>,
@@ -121,8 +125,11 @@ impl Consume {
     async fn offsets(&self, session: &Session, at: Position) -> Result<BTreeMap<TopicPartition, i64>> {
         let mut all = BTreeMap::new();
         for topic in &self.topics {
-            let offsets =
-                session.about_topic(topic, session.admin.offsets(topic, &self.partitions, at).await).await?;
+            let offsets = match self.read_uncommitted {
+                true => session.admin.offsets(topic, &self.partitions, at).await,
+                false => session.admin.stable_offsets(topic, &self.partitions, at).await,
+            };
+            let offsets = session.about_topic(topic, offsets).await?;
             all.extend(
                 offsets
                     .into_iter()
@@ -135,6 +142,7 @@ impl Consume {
     async fn open(&self, session: &Session, partitions: &BTreeMap<TopicPartition, i64>) -> Result<Consumer> {
         let (builder, Place(from)) =
             (session.client.consumer().manual_ack().max_poll_records(POLL_RECORDS), self.from);
+        let builder = if self.read_uncommitted { builder.read_uncommitted() } else { builder };
         let Some(group) = &self.group else {
             let starts = self.offsets(session, self.last.map_or(from, |_| Position::Latest)).await?;
             let start = |(partition, offset): (TopicPartition, i64)| {

@@ -156,6 +156,13 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Also reads the records of transactions that are open or aborted. By default a consumer waits at the
+    /// oldest open transaction of a partition, and passes over aborted ones.
+    pub fn read_uncommitted(mut self) -> Self {
+        self.start.read_uncommitted = true;
+        self
+    }
+
     /// Commits what is processed at this interval, before a partition moves, and at the end. That is the
     /// default, every 5 seconds.
     pub fn auto_commit(mut self, interval: Duration) -> Self {

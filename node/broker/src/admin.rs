@@ -16,7 +16,7 @@ use loglane_state::metadata::{
     Action, GroupChange, NewPartitions, NewTopic, Outcome, RefusalKind, Request, SettingsChange, TopicChange,
     TopicRef,
 };
-use loglane_state::{OFFSETS_TOPIC, Topic};
+use loglane_state::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use tokio::time::Instant;
 
 pub use self::nodes::{ClusterStatus, Decommission, NodeStatus};
@@ -25,7 +25,7 @@ use crate::{Broker, Error};
 
 /// For a caller that gives no timeout. librdkafka sends 0 for "do not wait", and still expects success.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const OFFSETS_TOPIC_PATIENCE: Duration = Duration::from_secs(5);
+const INTERNAL_TOPIC_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A topic that was created, or would have been.
 #[derive(Clone, Debug)]
@@ -139,12 +139,21 @@ impl Broker {
 
     /// `__consumer_offsets`, which is created on first use.
     pub(crate) async fn offsets_topic(&self) -> Result<Arc<Topic>, Error> {
-        if let Some(topic) = self.topic(OFFSETS_TOPIC) {
+        self.internal_topic(OFFSETS_TOPIC, Action::EnsureOffsetsTopic(())).await
+    }
+
+    /// `__transaction_state`, likewise.
+    pub(crate) async fn transactions_topic(&self) -> Result<Arc<Topic>, Error> {
+        self.require_format(2)?;
+        self.internal_topic(TRANSACTIONS_TOPIC, Action::EnsureTransactionsTopic(())).await
+    }
+
+    async fn internal_topic(&self, name: &str, ensure: Action) -> Result<Arc<Topic>, Error> {
+        if let Some(topic) = self.topic(name) {
             return Ok(topic);
         }
-        let request = Request::new(Action::EnsureOffsetsTopic(()));
-        self.submit(vec![request], Instant::now() + OFFSETS_TOPIC_PATIENCE).await.remove(0)?;
-        self.topic(OFFSETS_TOPIC).ok_or(Error::TimedOut)
+        self.submit(vec![Request::new(ensure)], Instant::now() + INTERNAL_TOPIC_PATIENCE).await.remove(0)?;
+        self.topic(name).ok_or(Error::TimedOut)
     }
 
     /// [`Self::administer`] for actions that have no more to say than that they were done.

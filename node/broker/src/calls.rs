@@ -18,11 +18,21 @@ pub(crate) enum Desk {
     Cleaner = 4,
     Consume = 5,
     Door = 6,
+    Transactions = 7,
+    Markers = 8,
 }
 
 impl Desk {
-    const ALL: [Self; 6] =
-        [Self::Control, Self::Insight, Self::Moves, Self::Cleaner, Self::Consume, Self::Door];
+    const ALL: [Self; 8] = [
+        Self::Control,
+        Self::Insight,
+        Self::Moves,
+        Self::Cleaner,
+        Self::Consume,
+        Self::Door,
+        Self::Transactions,
+        Self::Markers,
+    ];
 }
 
 /// The listener that takes the requests which its like on other nodes forward.
@@ -59,6 +69,8 @@ impl Broker {
             Desk::Moves => self.answer_moves(call).await,
             Desk::Cleaner => self.answer_cleaner(call).await,
             Desk::Consume => self.answer_consume(call).await,
+            Desk::Transactions => self.answer_enlist(call).await,
+            Desk::Markers => self.answer_markers(call).await,
             Desk::Door => Some(self.door.0.get()?.upgrade()?.call(call).await),
         }
     }

@@ -1,8 +1,9 @@
 //! Retention, compaction, and keeping the disk in order.
 //!
 //! What readers can see is decided by a lane's leader and replicated: the log start, the clean offset and
-//! which producers are forgotten. Compacting, giving space back and scrubbing are each replica's own work.
+//! which producers and aborts are forgotten. Compacting, giving space back and scrubbing are each replica's own work.
 
+mod aborts;
 mod clock;
 mod compaction;
 mod disk;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use loglane_lanes::Lane;
 use loglane_records::{LaneId, PartitionId};
 use loglane_state::Topic;
@@ -36,6 +38,14 @@ impl Broker {
         self.spawn_when_ready(self.clone().scrub_suspects());
         // A node may need room before it can become ready.
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(self.clone().reclaim()));
+    }
+
+    pub(crate) async fn answer_cleaner(&self, mut call: Bytes) -> Option<Bytes> {
+        match call.try_get_u8().ok()? {
+            clock::ASK_TIME => Some(clock::answer_time()),
+            aborts::ASK_COMPACTED => self.answer_compacted(call),
+            _ => None,
+        }
     }
 
     /// Until then the node may have stale configs.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use loglane_lanes::Leadership;
 use loglane_records::{LaneId, LeaderEpoch, NodeId, Term, TopicId};
 use loglane_state::metadata::{Action, NewTopic, Node, Refusal, RefusalKind, Request, TopicRef};
-use loglane_state::{OFFSETS_TOPIC, Settings, Topic};
+use loglane_state::{OFFSETS_TOPIC, Settings, TRANSACTIONS_TOPIC, Topic};
 use rustc_hash::FxHashSet;
 use tokio::time::Instant;
 
@@ -100,6 +100,11 @@ impl Broker {
 
     pub fn cluster_id(&self) -> &str {
         self.host.cluster_id()
+    }
+
+    /// Fails until the cluster writes `format`: an older node could not read what the caller is about to store.
+    pub fn require_format(&self, format: u32) -> Result<(), Error> {
+        if self.metadata().format() >= format { Ok(()) } else { Err(Error::Upgrading(format)) }
     }
 
     pub fn node_id(&self) -> NodeId {
@@ -241,6 +246,7 @@ impl Broker {
             let refusal = self.metadata().find(topic).err()?;
             let action = match topic.as_name().filter(|_| refusal.kind() == RefusalKind::UnknownTopic)? {
                 OFFSETS_TOPIC => Action::EnsureOffsetsTopic(()),
+                TRANSACTIONS_TOPIC => Action::EnsureTransactionsTopic(()),
                 name => Action::CreateTopic(NewTopic::named(name)),
             };
             Some((at, Request::new(action)))

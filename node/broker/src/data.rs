@@ -1,6 +1,7 @@
-//! A data lane's state machine: its partitions, and the groups whose offsets they hold.
+//! A data lane's state machine: its partitions, and the coordinators' state that some of them hold.
 
 mod command;
+mod transactions;
 pub(crate) mod transit;
 
 use std::ops::Range;
@@ -8,12 +9,14 @@ use std::ops::Range;
 use bytes::{Buf, Bytes, BytesMut};
 use loglane_lanes::{Applied, BadRow, Holding, Machine};
 use loglane_records::{Offset, PartitionId, ProducerId, Term, TopicSerial, ValidBatch};
-use loglane_state::OFFSETS_SERIAL;
+use loglane_state::is_internal;
 use loglane_state::partition::{Admission, Partitions, Pending};
 use loglane_store::{IndexWriter, LaneStore, Row, RowChange};
 
 use self::command::{Command, Topics};
-pub(crate) use self::command::{GroupRow, draft_clean, draft_expire_producers, draft_topics, draft_trim};
+pub(crate) use self::command::{
+    ShardRow, draft_clean, draft_expire_producers, draft_forget_aborts, draft_topics, draft_trim,
+};
 use crate::produce::Unsynced;
 use crate::{Error, coordinator, fetch};
 
@@ -104,14 +107,12 @@ impl Machine for DataMachine {
         let mut rest = &body[..];
         while !rest.is_empty() {
             match Command::take(&mut rest) {
-                Command::Append { partition, batch } => {
+                Command::Append { partition, batch, decided } => {
                     let len = batch.bytes().len();
-                    self.pending.applied(partition, batch);
-                    if self.partitions.append(partition, batch) {
+                    if self.apply_batch(partition, batch, decided) {
                         index.add(partition, batch, at.position + (body.len() - rest.len() - len));
-                        self.watchers.appended(partition, len);
-                        if partition.topic == OFFSETS_SERIAL {
-                            self.shards.apply(partition.index, batch);
+                        if is_internal(partition.topic) {
+                            self.shards.apply(partition, batch);
                         }
                     }
                 }
@@ -127,6 +128,7 @@ impl Machine for DataMachine {
                     self.partitions.expire_producers(now_ms, before_ms)
                 }
                 Command::Transit(transit) => self.apply_transit(transit, &mut index),
+                Command::ForgetAborts { partition, below } => self.apply_forget(partition, below, &index),
             }
         }
     }
@@ -159,8 +161,7 @@ impl Machine for DataMachine {
 
     fn restore(&mut self, rows: Vec<Row>) -> Result<(), BadRow> {
         self.partitions = Partitions::from_rows(&rows).map_err(BadRow::new)?;
-        let is_served = |index| self.partitions.get(PartitionId { topic: OFFSETS_SERIAL, index }).is_some();
-        self.shards.restore(&rows, is_served)?;
+        self.shards.restore(&rows, |id| self.partitions.get(id).is_some())?;
         if let Some((_, version)) = rows.iter().find(|(key, _)| *key == VERSION_KEY) {
             self.metadata_version = (&version[..]).try_get_u64().map_err(BadRow::new)?;
         }
@@ -170,6 +171,13 @@ impl Machine for DataMachine {
 
     fn partitions(&self) -> Vec<(PartitionId, Range<Offset>)> {
         self.partitions.held().map(|(id, partition)| (id, partition.start()..partition.end())).collect()
+    }
+
+    /// Those that may still have aborted records of which `rows` no longer tell: the disk is an old one.
+    fn outdated_copies(&self, rows: &[Row]) -> Vec<PartitionId> {
+        let (forgotten, index) = (self.partitions.forgotten_since(rows), self.store.index());
+        let is_outdated = |&(id, below): &_| index.cleaned(id).compacted < below;
+        forgotten.into_iter().filter(is_outdated).map(|(id, _)| id).collect()
     }
 
     fn holding(&self, id: PartitionId) -> Option<Holding> {

@@ -24,19 +24,25 @@ pub enum Error {
     InternalTopic,
     #[error("records cannot be deleted from a topic whose cleanup.policy lacks delete")]
     PolicyViolation,
-    #[error("the batch is transactional, but its producer has no open transaction")]
-    NoTransaction,
+    #[error("the batch is transactional, but its request names no transaction")]
+    NoTransactionalId,
+    #[error("the transaction's coordinator cannot say at the moment whether the partition is part of it")]
+    Unverified,
+    #[error("this needs format {0}, which the cluster writes once all its nodes are upgraded")]
+    Upgrading(u32),
     #[error("the partition has {replicas} replicas in sync, but min.insync.replicas is {required}")]
     NotEnoughReplicas { replicas: usize, required: usize },
     #[error("the disk of the partition's leader, or of most of its replicas, is nearly full")]
     DiskFull,
-    #[error("this node does not coordinate the group")]
+    #[error("this node does not coordinate the group or transactional id")]
     NotCoordinator,
     /// Like a timeout, this may follow a write that takes effect after all.
-    #[error("the group has no coordinator at the moment")]
+    #[error("the group or transactional id has no coordinator at the moment")]
     CoordinatorNotAvailable,
     #[error(transparent)]
     Group(#[from] loglane_groups::Error),
+    #[error(transparent)]
+    Transaction(#[from] loglane_transactions::Error),
     #[error("no topic has this id")]
     UnknownTopicId,
     #[error("the request's leader epoch is older than the partition's")]

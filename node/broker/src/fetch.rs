@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_io::Chunk;
-use loglane_records::{LeaderEpoch, Offset, TopicId};
+use loglane_records::{Aborted, LeaderEpoch, Offset, TopicId};
 use loglane_state::Topic;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -39,6 +39,16 @@ pub struct Subscription {
     inbox: Arc<Inbox>,
     leaderships: watch::Receiver<()>,
     zero_copy: bool,
+    isolation: Isolation,
+}
+
+/// What a reader is to see of transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Every record, whatever becomes of its transaction.
+    Uncommitted,
+    /// Records below the last stable offset, with the aborted transactions to pass over.
+    Committed,
 }
 
 /// How a reader names a topic. A name stands for whichever topic has it at the time.
@@ -87,6 +97,8 @@ pub struct Served {
     pub bounds: Bounds,
     /// Whole batches, from the one that holds the cursor's offset.
     pub records: Vec<Chunk>,
+    /// For a reader of committed records: the aborted transactions among them, by their first offset.
+    pub aborted: Vec<Aborted>,
     /// Set, in place of records, if the reader's copy parts from the log.
     pub diverged: Option<EpochEnd>,
 }
@@ -96,6 +108,8 @@ pub struct Served {
 pub struct Bounds {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    /// Below this every transaction has ended.
+    pub last_stable: Offset,
 }
 
 impl Subscription {
@@ -108,6 +122,7 @@ impl Subscription {
             inbox: Arc::default(),
             leaderships,
             zero_copy: true,
+            isolation: Isolation::Uncommitted,
         }
     }
 
@@ -116,6 +131,13 @@ impl Subscription {
         let mut subscription = Self::new(broker);
         subscription.zero_copy = false;
         subscription
+    }
+
+    /// Sets what later fetches see. At first that is every record.
+    pub fn isolate(&mut self, isolation: Isolation) {
+        if std::mem::replace(&mut self.isolation, isolation) != isolation {
+            self.due.extend(self.slots.iter().map(|(number, _)| number));
+        }
     }
 
     /// Starts following a partition, or moves its cursor. Only this moves one; a fetch does not.

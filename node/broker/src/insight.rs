@@ -16,8 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_groups::{Committed, View};
-use loglane_records::Offset;
+use loglane_records::{Offset, ProducerId};
 use loglane_state::Topic;
+use loglane_state::partition::Open;
 use tokio::task::coop::consume_budget;
 
 pub use self::diagnosis::Patience;
@@ -46,6 +47,8 @@ pub struct PartitionLag {
     pub committed: Option<Offset>,
     /// The high watermark, or why the partition's leader did not give it.
     pub end: Result<Offset, Error>,
+    /// The transaction that keeps the last stable offset below the end, with that offset.
+    pub open: Option<Open>,
     /// `None` unless both offsets are known.
     pub backlog: Option<Backlog>,
 }
@@ -171,7 +174,7 @@ impl Broker {
             let known = place.committed.as_ref().zip(sounding.as_ref().ok());
             let backlog = known.map(|(committed, sounding)| {
                 let seen = progress::Seen {
-                    offset: committed.offset,
+                    offset: if sounding.is_at_last_marker { Offset(sounding.end) } else { committed.offset },
                     committed_at_ms: committed.committed_at_ms,
                     sounding,
                 };
@@ -183,6 +186,9 @@ impl Broker {
                 subscribed: place.subscribed,
                 owner: place.owner,
                 committed: place.committed.map(|committed| committed.offset),
+                open: sounding.as_ref().ok().and_then(|it| {
+                    Some(Open { producer: ProducerId(it.open_producer), first: Offset(it.stable?) })
+                }),
                 end: sounding.map(|sounding| Offset(sounding.end)),
                 backlog,
             });

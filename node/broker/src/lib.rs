@@ -15,6 +15,7 @@ mod data;
 mod error;
 pub mod fetch;
 pub mod insight;
+mod markers;
 mod moves;
 pub mod offsets;
 pub mod produce;

@@ -11,8 +11,8 @@ use loglane_store::Read;
 use tokio::sync::Semaphore;
 use tokio::task::coop::consume_budget;
 
-use crate::fetch::ReadFrom;
 use crate::fetch::replicas::{Replica, Replicas, Role};
+use crate::fetch::{Isolation, ReadFrom};
 use crate::{Broker, Error};
 
 /// An uncompressed batch up to this size is searched in well under a millisecond.
@@ -35,7 +35,7 @@ pub struct Query<Q> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seek {
     Earliest,
-    /// The high watermark.
+    /// The high watermark, or the last stable offset for a reader of committed records.
     Latest,
     /// The first record whose timestamp is this or later.
     Time(i64),
@@ -73,11 +73,21 @@ impl Broker {
         queries: &[Query<Seek>],
         from: ReadFrom,
     ) -> Vec<Result<Option<Found>, Error>> {
+        self.list_offsets_within(Isolation::Uncommitted, queries, from).await
+    }
+
+    /// As [`Self::list_offsets`], with each log ending where it does for a reader with this isolation.
+    pub async fn list_offsets_within(
+        &self,
+        isolation: Isolation,
+        queries: &[Query<Seek>],
+        from: ReadFrom,
+    ) -> Vec<Result<Option<Found>, Error>> {
         let mut replicas = self.replicas_for(queries, from).await;
         let mut answers = Vec::with_capacity(queries.len());
         for query in queries {
             consume_budget().await;
-            answers.push(self.list_offset(&mut replicas, query, from).await);
+            answers.push(self.list_offset(&mut replicas, query, from, isolation).await);
         }
         answers
     }
@@ -113,12 +123,14 @@ impl Broker {
         replicas: &mut Replicas<'_>,
         query: &Query<Seek>,
         from: ReadFrom,
+        isolation: Isolation,
     ) -> Result<Option<Found>, Error> {
         let (replica, id, epoch) = admit(replicas, query, from, Error::OffsetNotAvailable)?;
         let (start, start_epoch, end) = {
             let machine = replica.lane.lock();
             let partition = machine.partitions.get(id).ok_or(Error::NotLeader)?;
-            (partition.start(), partition.epoch_at(partition.start()), partition.end())
+            let end = if isolation == Isolation::Committed { partition.stable() } else { partition.end() };
+            (partition.start(), partition.epoch_at(partition.start()), end)
         };
         let store = replica.lane.store();
         let unreadable = |error| Error::unreadable(id, &error);

@@ -1,5 +1,6 @@
 //! Produce: check each batch, order it into its lane, and answer once it is as safe as was asked.
 
+mod enlisting;
 mod session;
 mod unsynced;
 mod validator;
@@ -13,9 +14,11 @@ use loglane_lanes::{Lane, Leader, Ticket};
 use loglane_records::{LaneId, Offset, PartitionId, ValidBatch};
 use loglane_state::Topic;
 use loglane_state::config::TimestampType;
+use loglane_state::partition::{Moment, SequenceError};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+pub use self::enlisting::Transaction;
 pub use self::session::ProduceSession;
 pub(crate) use self::unsynced::Unsynced;
 pub(crate) use self::validator::Validator;
@@ -64,17 +67,32 @@ struct Checked {
     id: PartitionId,
     lane: LaneId,
     batch: ValidBatch,
+    /// What the coordinator has said of a transactional batch, if it was asked.
+    enlisted: Result<Option<Moment>, Error>,
+    /// Its producer takes a new epoch for each transaction, so its sequences here begin at 0 (KIP-890).
+    starts_at_zero: bool,
 }
 
 impl Broker {
     /// Returns once the writes are ordered into their lanes, so that a connection can start on its next
     /// request while this one commits.
     pub async fn produce(&self, session: &mut ProduceSession, acks: Acks, writes: Vec<Write>) -> Produced {
+        self.produce_in(None, session, acks, writes).await
+    }
+
+    /// As [`Self::produce`]. Batches may be transactional if the request names its transaction.
+    pub async fn produce_in(
+        &self,
+        transaction: Option<Transaction<'_>>,
+        session: &mut ProduceSession,
+        acks: Acks,
+        writes: Vec<Write>,
+    ) -> Produced {
         let batches = self.validator.validate(&writes).await;
         let mut results = Vec::with_capacity(writes.len());
         let mut by_lane = SmallVec::<[(LaneId, Vec<(usize, Checked)>); 2]>::new();
         for (place, (write, batch)) in writes.iter().zip(batches).enumerate() {
-            match check(write, batch) {
+            match check(write, batch, transaction) {
                 Ok(checked) => {
                     let group =
                         by_lane.iter().position(|(lane, _)| *lane == checked.lane).unwrap_or_else(|| {
@@ -89,6 +107,11 @@ impl Broker {
                     results.push(Err(error));
                 }
             }
+        }
+
+        if let Some(transaction) = transaction {
+            // Boxed, so that other requests do not carry its state.
+            Box::pin(self.enlist_batches(transaction, &mut by_lane)).await;
         }
 
         for (lane, checked) in by_lane {
@@ -158,16 +181,19 @@ impl Placed {
     }
 }
 
-fn check(write: &Write, batch: Result<ValidBatch, Error>) -> Result<Checked, Error> {
+fn check(
+    write: &Write,
+    batch: Result<ValidBatch, Error>,
+    transaction: Option<Transaction<'_>>,
+) -> Result<Checked, Error> {
     let (id, lane) = write.topic.partition(write.partition).ok_or(Error::UnknownPartition)?;
     if write.topic.internal {
         return Err(Error::InternalTopic);
     }
     let batch = batch?;
-    if batch.batch().is_transactional() {
-        return Err(Error::NoTransaction);
-    }
-    Ok(Checked { id, lane, batch })
+    let starts_at_zero =
+        batch.batch().is_transactional() && transaction.ok_or(Error::NoTransactionalId)?.adds_partitions;
+    Ok(Checked { id, lane, batch, enlisted: Ok(None), starts_at_zero })
 }
 
 /// What `min.insync.replicas` asks beyond the majority that every commit takes. As in Kafka, a minimum above
@@ -207,7 +233,7 @@ fn draft(
     session: &mut ProduceSession,
     acks: Acks,
     write: &Write,
-    Checked { id, batch, .. }: &Checked,
+    Checked { id, batch, enlisted, starts_at_zero, .. }: &Checked,
 ) -> Result<Placed, Error> {
     let (id, header, config) = (*id, batch.batch(), &write.topic.config);
     let producer = header.producer_id();
@@ -215,8 +241,18 @@ fn draft(
     if !leader.serves(id) {
         return Err(Error::NotLeader);
     }
+    if header.is_transactional() {
+        let enlisted = enlisted.clone()?;
+        match leader.check_transactional(id, producer, header.producer_epoch(), enlisted) {
+            // Since the look that spared the call, the transaction has ended or the leadership has changed.
+            Err(Error::Sequence(SequenceError::NoTransaction)) if enlisted.is_none() => {
+                Err(Error::Unverified)
+            }
+            verdict => verdict,
+        }?;
+    }
     if is_first {
-        session.admit_first(write, header)?;
+        session.admit_first(write, header, *starts_at_zero)?;
     }
 
     let (machine, draft) = leader.split();
@@ -229,7 +265,9 @@ fn draft(
         session.first_drafted(write, header, ticket.clone());
     }
 
+    // A transaction must not commit without a batch that was acknowledged and then lost.
     let within_flush_policy = !admission.is_duplicate
+        && !header.is_transactional()
         && config.flush.is_some_and(|flush| {
             let end = admission.base + i64::from(header.record_count());
             leader.unsynced.add(id, committed_end..end, flush, Instant::now())

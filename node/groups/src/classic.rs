@@ -25,12 +25,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use loglane_coordination::Deadlines;
 
 use self::members::{Member, Members};
 pub use self::messages::{Identity, Join, Joined, JoinedMember, Leaver, Protocol, Sync, Synced};
 use self::rebalance::Window;
 use crate::admin::{Description, Kind, Listing, MemberDescription, State};
-use crate::deadlines::Deadlines;
 use crate::history::Story;
 use crate::record::{GroupValue, MemberValue, Part};
 use crate::step::{Counts, Step};

@@ -27,6 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use loglane_coordination::Deadlines;
 use loglane_records::TopicId;
 
 pub(crate) use self::heartbeat::Admission;
@@ -36,7 +37,6 @@ use self::record::{Current, Details, EpochValue, Topics};
 use self::stream::Planning;
 use self::subscriptions::Subscriptions;
 use crate::admin::{Kind, Listing, State};
-use crate::deadlines::Deadlines;
 use crate::embedded::CONSUMER;
 use crate::history::Story;
 use crate::record::Part;

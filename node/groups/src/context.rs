@@ -1,9 +1,10 @@
 //! What the rules are told about the world: the time, the settings and the catalog.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use loglane_assignors::Assignor;
+use loglane_coordination::Now;
 use loglane_records::{TopicId, TopicSerial};
 
 /// The world as one step of the rules sees it.
@@ -12,15 +13,6 @@ pub struct Context<'a> {
     pub now: Now,
     pub config: &'a Config,
     pub catalog: &'a dyn Catalog,
-}
-
-/// One moment on both clocks.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    /// For deadlines, which must not jump when the wall clock is set.
-    pub instant: Instant,
-    /// For the timestamps in records.
-    pub unix_ms: i64,
 }
 
 /// The broker settings that bear on groups.

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_coordination::codec::MAX_STRING_BYTES;
+use loglane_coordination::{Deadlines, Producer};
+
 use crate::classic::{Identity, Join, Leaver, Sync};
-use crate::codec::MAX_STRING_BYTES;
 use crate::consumer::{Heartbeat, Standing};
 use crate::context::Context;
-use crate::deadlines::Deadlines;
 use crate::effects::{Effects, Reply, Waiter};
 use crate::error::Error;
 use crate::group::Group;
@@ -36,16 +37,20 @@ pub struct Coordinator<'a> {
     pub(crate) stored: &'a Stored,
     pub(crate) working: &'a mut Working,
     pub(crate) cx: Context<'a>,
+    /// The producer in whose transaction offsets have been written.
+    pub(crate) transaction: Option<Producer>,
     effects: Effects,
 }
 
 impl<'a> Coordinator<'a> {
     pub(crate) fn new(stored: &'a Stored, working: &'a mut Working, cx: Context<'a>) -> Self {
-        Self { stored, working, cx, effects: Effects::default() }
+        Self { stored, working, cx, transaction: None, effects: Effects::default() }
     }
 
     pub fn finish(mut self) -> Effects {
-        self.effects.records = self.working.unapplied.take_fresh();
+        let (records, pending) = self.working.unapplied.take_fresh();
+        self.effects.records = records;
+        self.effects.pending = self.transaction.filter(|_| !pending.is_empty()).map(|it| (it, pending));
         self.effects
     }
 
@@ -136,6 +141,7 @@ impl<'a> Coordinator<'a> {
     pub(crate) fn exists(&mut self, group: &str) -> bool {
         self.working.groups.contains_key(group)
             || self.stored.offsets.has_group(group)
+            || self.stored.pending.of_group(group).next().is_some()
             || self.log().has_parts(group)
     }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use loglane_coordination::{Producer, Record};
+
 use crate::classic::{Joined, Synced};
 use crate::consumer::stream::Loss;
 use crate::error::Error;
 use crate::history::Rebalance;
-use crate::record::Record;
 
 /// The outcome of a [`Coordinator`](crate::Coordinator)'s work.
 #[derive(Debug, Default)]
@@ -14,6 +15,8 @@ use crate::record::Record;
 pub struct Effects {
     /// To be appended as one batch, after those of earlier effects.
     pub records: Vec<Record>,
+    /// To be appended after those, as one batch of this producer's transaction.
+    pub pending: Option<(Producer, Vec<Record>)>,
     /// To be sent once these records and all earlier ones are committed.
     pub replies: Vec<(Waiter, Reply)>,
     /// The rebalances that ended, each with its group.

@@ -1,8 +1,8 @@
 //! The subscriptions and assignments that consumers put inside the classic protocol's messages.
 
 use bytes::{BufMut, Bytes, BytesMut};
+use loglane_coordination::codec::{Malformed, Reader, put_string};
 
-use crate::codec::{Malformed, Reader, put_string};
 use crate::view::TopicPartitions;
 
 /// The protocol type of consumers.

@@ -52,7 +52,7 @@ impl Coordinator<'_> {
         let has_work = !expired.is_empty() || next_ms.is_none();
         if has_work
             && (self.working.groups.contains_key(group)
-                || !self.working.unapplied.commits_of(group).is_empty())
+                || !self.working.unapplied.commits_of(group, self.stored).is_empty())
         {
             self.expire_within(group, RETRY);
             return seen;

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use loglane_coordination::codec::{
+    Malformed, Reader, new_value, open_value, put_compact, put_compact_nullable, put_varint,
+};
 
 use crate::admin::Kind;
-use crate::codec::{Malformed, Reader, put_compact, put_compact_nullable, put_varint};
-use crate::record::{Part, new_value, open_value};
+use crate::record::Part;
 use crate::step::Step;
 use crate::view::Ongoing;
 

@@ -8,11 +8,9 @@
 
 mod admin;
 pub mod classic;
-mod codec;
 pub mod consumer;
 mod context;
 mod coordinator;
-mod deadlines;
 mod effects;
 mod embedded;
 mod error;
@@ -21,6 +19,7 @@ mod group;
 mod history;
 mod names;
 mod offsets;
+mod pending;
 mod record;
 mod roster;
 mod shard;
@@ -34,14 +33,16 @@ mod upkeep;
 mod view;
 
 pub use admin::{Deletion, Description, Kind, Listing, MemberDescription, State};
-pub use codec::Malformed;
-pub use context::{Catalog, Config, Context, Now, Timing, TopicInfo};
+pub use context::{Catalog, Config, Context, Timing, TopicInfo};
 pub use coordinator::Coordinator;
 pub use effects::{Effects, Reply, Waiter};
 pub use error::Error;
 pub use history::{Cause, HISTORY_LEN, Move, Rebalance};
 pub use offsets::{Commit, Committed, Committer, TopicOffsets};
-pub use record::{MAX_WRITE_BYTES, Record};
-pub use shard::{Shard, shard_of};
+pub use record::MAX_WRITE_BYTES;
+pub use shard::Shard;
 pub use steering::Position;
 pub use view::{MemberView, Ongoing, TopicPartitions, View};
+
+/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
+const MIN_PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_coordination::Producer;
+use loglane_coordination::codec::MAX_STRING_BYTES;
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 
 use crate::classic::Identity;
-use crate::codec::MAX_STRING_BYTES;
 use crate::coordinator::{Coordinator, check_group_id};
 use crate::error::Error;
 use crate::expiry::millis;
@@ -47,10 +48,12 @@ pub struct Committed {
 }
 
 /// A group's offsets in one topic.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TopicOffsets {
     pub topic: Arc<str>,
     pub partitions: Vec<(i32, Option<Committed>)>,
+    /// Those of them whose offset an open transaction may yet change.
+    pub unstable: BTreeSet<i32>,
 }
 
 impl Coordinator<'_> {
@@ -61,8 +64,38 @@ impl Coordinator<'_> {
         by: Committer<'_>,
         commits: &[Commit<'_>],
     ) -> Vec<Result<(), Error>> {
+        let admitted = self.admit_commit(group, by, commits, false);
+        self.write_commits(group, by, commits, admitted, false)
+    }
+
+    /// The same for offsets that count only if the producer's transaction commits. It must be the step's last
+    /// request.
+    pub fn commit_in_transaction(
+        &mut self,
+        group: &str,
+        producer: Producer,
+        who: Identity<'_>,
+        commits: &[Commit<'_>],
+    ) -> Vec<Result<(), Error>> {
+        let by = Committer { who, knows_epochs: true, retention: None };
+        let admitted = check_group_id(group).and_then(|()| self.admit_commit(group, by, commits, true));
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::OffsetsOutsideTransaction.is_on() {
+            return self.write_commits(group, by, commits, admitted, false);
+        }
+        self.transaction = Some(producer);
+        self.write_commits(group, by, commits, admitted, true)
+    }
+
+    fn write_commits(
+        &mut self,
+        group: &str,
+        by: Committer<'_>,
+        commits: &[Commit<'_>],
+        mut admitted: Result<(), Error>,
+        is_pending: bool,
+    ) -> Vec<Result<(), Error>> {
         let bytes: usize = commits.iter().map(|it| offset_record_bytes(group, it.topic, it.metadata)).sum();
-        let mut admitted = self.admit_commit(group, by, commits);
         if bytes > MAX_WRITE_BYTES {
             admitted = admitted.and(Err(Error::TooManyOffsets));
         }
@@ -87,7 +120,7 @@ impl Coordinator<'_> {
             let expires_at_ms = by.retention.map(|it| committed_at_ms.saturating_add(millis(it)));
             let value =
                 OffsetValue { offset, leader_epoch, metadata, committed_at_ms, serial, expires_at_ms };
-            self.working.unapplied.write_offset(group, topic, partition, &value, info.id);
+            self.working.unapplied.write_offset(group, topic, partition, &value, info.id, is_pending);
             Ok(())
         });
         let outcomes: Vec<_> = outcomes.collect();
@@ -97,7 +130,13 @@ impl Coordinator<'_> {
         outcomes
     }
 
-    fn admit_commit(&mut self, group: &str, by: Committer<'_>, commits: &[Commit<'_>]) -> Result<(), Error> {
+    fn admit_commit(
+        &mut self,
+        group: &str,
+        by: Committer<'_>,
+        commits: &[Commit<'_>],
+        is_pending: bool,
+    ) -> Result<(), Error> {
         // Unlike membership, offsets may be kept under the empty id: old clients default to it.
         if !group.is_empty() {
             check_group_id(group)?;
@@ -106,11 +145,13 @@ impl Coordinator<'_> {
         if loglane_records::flaw::Flaw::NoFencing.is_on() {
             return Ok(());
         }
-        if by.who.generation < 0 && !self.is_occupied(group) {
+        // Before KIP-447 a producer did not say for which member it commits, and many still do not.
+        let is_anonymous = is_pending && by.who.member_id.is_empty() && by.who.instance_id.is_none();
+        if by.who.generation < 0 && (is_anonymous || !self.is_occupied(group)) {
             return if self.is_fenced(group) { Err(Error::UnknownMember) } else { Ok(()) };
         }
         self.with_existing(group, |group, step| match group {
-            Group::Classic(group) => group.admit_commit(by.who, step),
+            Group::Classic(group) => group.admit_commit(by.who, is_pending, step),
             Group::Consumer(group) => group.admit_commit(by, commits, step),
         })?
     }
@@ -126,9 +167,11 @@ impl Coordinator<'_> {
     /// The applied offsets of the given partitions, in the order given.
     pub fn offsets(&self, group: &str, topic: &str, partitions: &[i32]) -> TopicOffsets {
         let committed = |partition| self.visible(self.stored.offsets.get(group, topic, partition)?);
+        let is_unstable = |partition: &i32| self.stored.pending.contains(group, topic, *partition);
         TopicOffsets {
             topic: topic.into(),
             partitions: partitions.iter().map(|&it| (it, committed(it))).collect(),
+            unstable: partitions.iter().copied().filter(is_unstable).collect(),
         }
     }
 
@@ -140,10 +183,21 @@ impl Coordinator<'_> {
             let entry = (stored.partition, Some(committed));
             match topics.last_mut() {
                 Some(last) if last.topic == *stored.topic => last.partitions.push(entry),
-                _ => topics.push(TopicOffsets { topic: stored.topic.clone(), partitions: vec![entry] }),
+                _ => topics.push(TopicOffsets {
+                    topic: stored.topic.clone(),
+                    partitions: vec![entry],
+                    unstable: BTreeSet::new(),
+                }),
             }
         }
         topics.sort_unstable_by(|a, b| a.topic.cmp(&b.topic));
+        for (topic, partition) in self.stored.pending.of_group(group) {
+            if let Ok(at) = topics.binary_search_by(|it| it.topic.cmp(topic))
+                && topics[at].partitions.binary_search_by_key(&partition, |(index, _)| *index).is_ok()
+            {
+                topics[at].unstable.insert(partition);
+            }
+        }
         topics
     }
 
@@ -164,7 +218,7 @@ impl Coordinator<'_> {
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), Error>>, Error> {
         check_group_id(group)?;
-        let on_their_way = self.working.unapplied.commits_of(group);
+        let on_their_way = self.working.unapplied.commits_of(group, self.stored);
         if !self.exists(group) && on_their_way.is_empty() {
             return Err(Error::GroupNotFound);
         }

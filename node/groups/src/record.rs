@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use loglane_coordination::codec::{
+    LOGLANE_TAG, Malformed, Reader, new_value, open_value, put_compact, put_compact_nullable, put_millis,
+    put_string, put_tagged_field, put_varint,
+};
 use loglane_records::{LeaderEpoch, Offset, TopicId, TopicSerial};
 
-use crate::codec::{
-    Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_string, put_tagged_field,
-    put_varint,
-};
 use crate::history::{Rebalance, Story};
 use crate::{consumer, steering};
 
@@ -23,8 +23,6 @@ pub const MAX_WRITE_BYTES: usize = 32 << 20;
 const SCRATCH_BYTES: usize = 4096;
 const VALUE_VERSION: i16 = 4;
 const TOPIC_ID_TAG: usize = 0;
-/// Far above the tags that Kafka hands out, which count up from 0.
-pub(crate) const LOGLANE_TAG: usize = 0x4c4c;
 
 /// The types of keys. Kafka's count up from 0.
 mod key_type {
@@ -39,13 +37,7 @@ mod key_type {
     pub const HISTORY: i16 = 0x4c01;
     pub const FENCE: i16 = 0x4c02;
     pub const BLOCK: i16 = 0x4c03;
-}
-
-/// One record to append, or one row of a checkpoint. Without a value it is a tombstone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    pub key: Bytes,
-    pub value: Option<Bytes>,
+    pub const PENDING: i16 = 0x4c04;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +52,12 @@ pub(crate) enum Key<'a> {
         group: &'a str,
         topic: &'a str,
         block: i32,
+    },
+    /// The offsets that open transactions have for a partition. Only in checkpoints.
+    Pending {
+        group: &'a str,
+        topic: &'a str,
+        partition: i32,
     },
     Part(&'a str, Part),
 }
@@ -89,6 +87,9 @@ impl<'a> Key<'a> {
                 return Ok(Self::Offset { group, topic: key.string()?, partition: key.i32()? });
             }
             key_type::BLOCK => return Ok(Self::Block { group, topic: key.string()?, block: key.i32()? }),
+            key_type::PENDING => {
+                return Ok(Self::Pending { group, topic: key.string()?, partition: key.i32()? });
+            }
             key_type::CLASSIC => Part::Classic,
             key_type::EPOCH => Part::Epoch,
             key_type::TARGET_EPOCH => Part::TargetEpoch,
@@ -111,12 +112,15 @@ impl<'a> Key<'a> {
         let (key_type, group) = match self {
             Self::Offset { group, .. } => (key_type::OFFSET, group),
             Self::Block { group, .. } => (key_type::BLOCK, group),
+            Self::Pending { group, .. } => (key_type::PENDING, group),
             Self::Part(group, part) => (part.key_type(), group),
         };
         scratch.put_i16(key_type);
         put_string(scratch, group);
         match self {
-            Self::Offset { topic, partition: index, .. } | Self::Block { topic, block: index, .. } => {
+            Self::Offset { topic, partition: index, .. }
+            | Self::Block { topic, block: index, .. }
+            | Self::Pending { topic, partition: index, .. } => {
                 put_string(scratch, topic);
                 scratch.put_i32(*index);
             }
@@ -308,16 +312,6 @@ impl MemberValue {
         put_compact(out, &self.assignment);
         put_varint(out, 0);
     }
-}
-
-/// Every value starts with its version.
-pub(crate) fn new_value(version: i16) -> BytesMut {
-    BytesMut::from(&version.to_be_bytes()[..])
-}
-
-pub(crate) fn open_value(bytes: &[u8], version: i16) -> Result<Reader<'_>, Malformed> {
-    let mut value = Reader(bytes);
-    if value.i16()? == version { Ok(value) } else { Err(Malformed) }
 }
 
 #[cfg(test)]

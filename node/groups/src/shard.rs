@@ -2,17 +2,12 @@
 
 use std::time::Instant;
 
-use crate::codec::Malformed;
+use loglane_coordination::{Malformed, Record, Replicated};
+use loglane_records::{Outcome, ProducerId};
+
 use crate::context::Context;
 use crate::coordinator::{Coordinator, Working};
-use crate::record::Record;
 use crate::stored::Stored;
-
-/// The partition that holds a group, by the hash that Kafka uses: Java's, over UTF-16 units.
-pub fn shard_of(group: &str, shards: u32) -> u32 {
-    let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0).cast_unsigned() % shards
-}
 
 /// The state of one partition's groups on one replica.
 #[derive(Default)]
@@ -23,25 +18,23 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Applies a committed record, or a row of a checkpoint.
-    pub fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
-        if let Some(working) = &mut self.working {
-            working.unapplied.applied(key);
-        }
-        self.stored.apply(key, value)
+    /// Applies a committed record that is part of a producer's transaction.
+    pub fn apply_pending(&mut self, producer: ProducerId, key: &[u8], value: &[u8]) -> Result<(), Malformed> {
+        self.working.iter_mut().for_each(|working| working.unapplied.applied(key));
+        self.stored.apply_pending(producer, key, value)
+    }
+
+    /// Applies the marker that ends a producer's transaction.
+    pub fn apply_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+        self.stored.apply_marker(producer, outcome);
     }
 
     /// Takes requests as the leader. This costs the same however much is stored.
     ///
-    /// All records of earlier leaders must have been applied. Until [`follow`](Self::follow), the
-    /// records applied must be those of the coordinator's effects, in order.
+    /// All records of earlier leaders must have been applied. Until [`follow`](Replicated::follow), the
+    /// records applied must be those of the coordinator's effects, in order, and markers.
     pub fn coordinate<'a>(&'a mut self, cx: Context<'a>) -> Coordinator<'a> {
         Coordinator::new(&self.stored, self.working.get_or_insert_default(), cx)
-    }
-
-    /// Ends a run as leader. Requests that are still waiting get no reply from here.
-    pub fn follow(&mut self) {
-        self.working = None;
     }
 
     /// When [`Coordinator::tick`] next has something to do, unless topics change before that.
@@ -53,34 +46,27 @@ impl Shard {
             _ => Some(cx.now.instant),
         }
     }
+}
 
-    /// The rows that rebuild the applied state.
-    pub fn rows(&self) -> impl Iterator<Item = Record> {
-        self.stored.rows()
+impl Replicated for Shard {
+    fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+        self.working.iter_mut().for_each(|working| working.unapplied.applied(key));
+        self.stored.apply(key, value)
     }
 
-    /// The changes to [`rows`](Self::rows) since the last call, one for each key.
-    pub fn take_changes(&mut self) -> Vec<Record> {
+    fn follow(&mut self) {
+        self.working = None;
+    }
+
+    fn rows(&self) -> Box<dyn Iterator<Item = Record> + '_> {
+        Box::new(self.stored.rows())
+    }
+
+    fn take_changes(&mut self) -> Vec<Record> {
         self.stored.take_changes()
     }
 
-    /// Declares that what has been applied so far is in a checkpoint already.
-    pub fn forget_changes(&mut self) {
+    fn forget_changes(&mut self) {
         self.stored.forget_changes();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::shard_of;
-
-    #[test]
-    fn groups_land_where_kafka_puts_them() {
-        assert_eq!(shard_of("my-group", 50), 12);
-        assert_eq!(shard_of("orders", 50), 31);
-        // Its hash is `i32::MIN`, which has no absolute value.
-        assert_eq!(shard_of("polygenelubricants", 50), 0);
-        // One character, but the two units 0xd83d and 0xde00.
-        assert_eq!(shard_of("\u{1f600}", 50), (0xd83d * 31 + 0xde00) % 50);
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
+use loglane_coordination::codec::{Malformed, new_value, open_value};
 use loglane_records::Offset;
 
-use crate::codec::Malformed;
 use crate::coordinator::{Coordinator, check_group_id};
 use crate::error::Error;
-use crate::record::{MAX_WRITE_BYTES, Part, new_value, offset_record_bytes, open_value};
+use crate::record::{MAX_WRITE_BYTES, Part, offset_record_bytes};
 
 const VERSION: i16 = 0;
 /// How long a group that a seek has emptied refuses commits from outside, unless a member is back sooner.

@@ -126,7 +126,7 @@ impl Step<'_> {
     pub fn unread_topics(&self, group: &str, mut seen: Counts, read: &Counts) -> Counts {
         seen.retain(|serial, _| !read.contains_key(serial) && !self.cx.catalog.is_deleted(*serial));
         if !seen.is_empty() {
-            let on_their_way = self.log.unapplied.commits_of(group);
+            let on_their_way = self.log.unapplied.commits_of(group, self.log.stored);
             seen.retain(|&serial, &mut count| {
                 self.cx.catalog.name(serial).is_none_or(|name| {
                     (0..count).map(u32::cast_signed).any(|partition| {
@@ -149,7 +149,7 @@ impl Step<'_> {
             serial: info.serial,
             expires_at_ms: None,
         };
-        self.log.unapplied.write_offset(group, topic, partition, &value, info.id);
+        self.log.unapplied.write_offset(group, topic, partition, &value, info.id, false);
     }
 
     /// Commits offset 0 for the partitions that the `read` topics have gained since they were `seen`. A member
@@ -165,7 +165,7 @@ impl Step<'_> {
         if grown.is_empty() {
             return;
         }
-        let (on_their_way, mut bytes) = (self.log.unapplied.commits_of(group), 0);
+        let (on_their_way, mut bytes) = (self.log.unapplied.commits_of(group, self.log.stored), 0);
         for (name, count, info) in grown {
             for partition in (count..info.partitions).map(u32::cast_signed) {
                 let has_offset = self

@@ -6,14 +6,18 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use loglane_coordination::Record;
+use loglane_coordination::codec::Malformed;
+use loglane_records::{Outcome, ProducerId};
 
-use crate::codec::Malformed;
-use crate::record::{GroupValue, Key, OffsetValue, Part, Record};
+use crate::pending::PendingOffsets;
+use crate::record::{GroupValue, Key, OffsetValue, Part};
 use crate::table::Table;
 
 #[derive(Default)]
 pub(crate) struct Stored {
     pub offsets: Table,
+    pub pending: PendingOffsets,
     /// Each group's other records. They stay encoded, as only a leader looks inside.
     groups: BTreeMap<Arc<str>, BTreeMap<Part, Bytes>>,
     /// The groups whose records have members.
@@ -26,15 +30,33 @@ impl Stored {
     pub fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
         match (Key::decode(key)?, value) {
             (Key::Part(group, part), value) => self.set_part(group, part, value)?,
-            (Key::Offset { group, topic, partition }, Some(value)) => {
-                self.offsets.put(group, topic, partition, OffsetValue::decode(value)?);
+            (Key::Offset { group, topic, partition }, value) => {
+                match value {
+                    Some(value) => self.offsets.put(group, topic, partition, OffsetValue::decode(value)?),
+                    None => self.offsets.remove(group, topic, partition),
+                }
+                self.pending.supersede(group, topic, partition);
             }
-            (Key::Offset { group, topic, partition }, None) => self.offsets.remove(group, topic, partition),
+            (Key::Pending { group, topic, partition }, value) => {
+                self.pending.restore(&(group.into(), topic.into(), partition), value.ok_or(Malformed)?)?;
+            }
             (Key::Block { group, topic, block }, value) => {
                 self.offsets.restore(group, topic, block, value.ok_or(Malformed)?)?;
             }
         }
         Ok(())
+    }
+
+    pub fn apply_pending(&mut self, producer: ProducerId, key: &[u8], value: &[u8]) -> Result<(), Malformed> {
+        let Key::Offset { group, topic, partition } = Key::decode(key)? else { return Err(Malformed) };
+        self.pending.put((group.into(), topic.into(), partition), producer, value)
+    }
+
+    pub fn apply_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+        for ((group, topic, partition), value) in self.pending.resolve(producer, outcome == Outcome::Commit) {
+            let value = OffsetValue::decode(&value).expect("it was checked when applied");
+            self.offsets.put(&group, &topic, partition, value);
+        }
     }
 
     fn set_part(&mut self, group: &str, part: Part, value: Option<&[u8]>) -> Result<(), Malformed> {
@@ -95,12 +117,13 @@ impl Stored {
             key: Key::Part(group, part.clone()).encode(&mut scratch),
             value: Some(value.clone()),
         });
-        parts.chain(self.offsets.rows())
+        parts.chain(self.offsets.rows()).chain(self.pending.rows())
     }
 
     /// One for each row that has changed since the last call.
     pub fn take_changes(&mut self) -> Vec<Record> {
         let (mut rows, mut scratch) = (self.offsets.take_changes(), BytesMut::new());
+        rows.extend(self.pending.take_changes());
         for (group, part) in mem::take(&mut self.changed) {
             let value = self.parts(&group).and_then(|parts| parts.get(&part)).cloned();
             rows.push(Record { key: Key::Part(&group, part).encode(&mut scratch), value });
@@ -111,5 +134,6 @@ impl Stored {
     pub fn forget_changes(&mut self) {
         self.changed = HashSet::new();
         self.offsets.forget_changes();
+        self.pending.forget_changes();
     }
 }

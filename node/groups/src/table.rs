@@ -8,12 +8,13 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use loglane_coordination::Record;
+use loglane_coordination::codec::{Malformed, Reader, open_value, put_compact};
 use loglane_records::{LeaderEpoch, Offset, TopicSerial};
 use rustc_hash::FxHashSet;
 
-use crate::codec::{Malformed, Reader, put_compact};
 use crate::names::{Names, Slot};
-use crate::record::{Key, OffsetValue, Record, open_value};
+use crate::record::{Key, OffsetValue};
 
 /// One commit makes the next checkpoint write its whole block.
 const BLOCK_PARTITIONS: i32 = 128;

@@ -72,6 +72,8 @@ impl Coordinator<'_> {
         let (group, next) = match census {
             Census::Occupied(last) => {
                 let Some(group) = stored.occupied_after(&last) else {
+                    // Their first offsets may come with a marker, of which the working state does not hear.
+                    stored.pending.groups().for_each(|it| self.working.expiries.set(it, self.cx.now.instant));
                     return Some(Census::Recorded(Arc::default()));
                 };
                 self.with_group(group, |_, _| ());
@@ -109,7 +111,8 @@ impl Coordinator<'_> {
             }
             for StoredOffset { topic, partition, value } in block {
                 bytes += offset_record_bytes(group, topic, "");
-                if !topics.is_deleted(value.serial) {
+                // A tombstone would also erase what a transaction has for a new topic of the same name.
+                if !topics.is_deleted(value.serial) || self.stored.pending.contains(group, topic, partition) {
                     continue;
                 }
                 if on_their_way.contains(&(group, &**topic, partition)) {

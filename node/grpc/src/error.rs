@@ -65,16 +65,22 @@ fn kind(error: &Error) -> Kind {
         Error::Batch(error) => return (batch_reason(error), Some("records")),
         Error::Group(error) => return group_kind(*error),
         Error::InternalTopic => return invalid("topic"),
-        Error::NoTransaction => return (Reason::InvalidRecord, Some("records")),
+        Error::NoTransactionalId
+        | Error::Sequence(SequenceError::NoTransaction | SequenceError::InTransaction) => {
+            return (Reason::InvalidRecord, Some("records"));
+        }
+        Error::Unverified | Error::Upgrading(_) => Reason::Unavailable,
         Error::UnknownPartition => Reason::UnknownPartition,
         Error::UnknownTopicId => Reason::UnknownTopic,
         Error::NotLeader
         | Error::FencedLeaderEpoch
         | Error::UnknownLeaderEpoch
         | Error::OffsetNotAvailable => Reason::NotLeader,
-        Error::PolicyViolation => Reason::Refused,
+        Error::PolicyViolation | Error::Transaction(_) => Reason::Refused,
         Error::TimedOut => Reason::TimedOut,
-        Error::Sequence(SequenceError::StaleEpoch { .. }) => Reason::ProducerFenced,
+        Error::Sequence(SequenceError::StaleEpoch { .. } | SequenceError::StaleCoordinator { .. }) => {
+            Reason::ProducerFenced
+        }
         Error::Sequence(SequenceError::OutOfOrder { .. }) => Reason::OutOfOrderSequence,
         Error::NotEnoughReplicas { .. } => Reason::NotEnoughReplicas,
         Error::DiskFull => Reason::DiskFull,

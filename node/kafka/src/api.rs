@@ -37,7 +37,8 @@ pub(crate) static APIS: &[Api] = &[
     api!(OffsetForLeaderEpochRequest, 2..=4, Reads, MEDIUM, leader_epoch::handle),
     api!(MetadataRequest, 0..=13, Reads, LARGE, metadata::handle),
     api!(ApiVersionsRequest, 0..=5, Reads, SMALL, api_versions::handle),
-    api!(InitProducerIdRequest, 0..=5, Reads, SMALL, producer_id::handle),
+    api!(DescribeProducersRequest, 0..=0, Reads, MEDIUM, producers::describe),
+    api!(WriteTxnMarkersRequest, 1..=2, Writes, SMALL, producers::write_markers),
     api!(CreateTopicsRequest, 2..=7, Writes, LARGE, topics::create),
     api!(CreatePartitionsRequest, 0..=3, Writes, MEDIUM, topics::grow),
     api!(DeleteTopicsRequest, 1..=6, Writes, MEDIUM, topics::delete),
@@ -67,6 +68,13 @@ pub(crate) static APIS: &[Api] = &[
     api!(DescribeGroupsRequest, 0..=6, Reads, MEDIUM, groups::describe_groups),
     api!(DeleteGroupsRequest, 0..=3, Writes, MEDIUM, groups::delete_groups),
     api!(OffsetDeleteRequest, 0..=0, Writes, MEDIUM, groups::offset_delete),
+    api!(InitProducerIdRequest, 0..=5, Writes, SMALL, transactions::init_producer_id),
+    api!(AddPartitionsToTxnRequest, 0..=5, Writes, MEDIUM, transactions::add_partitions),
+    api!(AddOffsetsToTxnRequest, 0..=4, Writes, MEDIUM, transactions::add_offsets),
+    api!(TxnOffsetCommitRequest, 0..=6, Writes, LARGE, groups::txn_offset_commit),
+    api!(EndTxnRequest, 0..=5, Writes, SMALL, transactions::end),
+    api!(DescribeTransactionsRequest, 0..=0, Reads, MEDIUM, transactions::describe),
+    api!(ListTransactionsRequest, 0..=2, Reads, MEDIUM, transactions::list),
 ];
 
 const SMALL: Limits = Limits { frame_bytes: 64 << 10, decoded_bytes: 1 << 20 };

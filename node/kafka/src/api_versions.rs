@@ -1,11 +1,16 @@
 //! ApiVersions.
 
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
 use crate::api::{APIS, Api};
 use crate::context::Context;
 use crate::error::Code;
+
+/// Each feature's one level. With this one, clients that can use KIP-890's transactions do.
+pub(crate) const FEATURES: [(&str, i16); 1] = [("transaction.version", 2)];
+/// The levels never change, but clients pass over features without an epoch.
+const FEATURES_EPOCH: i64 = 1;
 
 pub(crate) async fn handle(cx: Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
     if let Err(code) = check(&cx, &request) {
@@ -13,7 +18,18 @@ pub(crate) async fn handle(cx: Context<'_>, request: ApiVersionsRequest) -> ApiV
     }
     let mut apis: Vec<_> = APIS.iter().map(advertise).collect();
     apis.sort_unstable_by_key(|api| api.api_key);
-    ApiVersionsResponse::default().with_api_keys(apis)
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        let feature = FinalizedFeatureKey::default().with_name(name.into());
+        feature.with_min_version_level(level).with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_api_keys(apis)
+        .with_supported_features(supported.into())
+        .with_finalized_features(finalized.into())
+        .with_finalized_features_epoch(FEATURES_EPOCH)
 }
 
 /// The answer to a version that is not served. It tells the client which version to try.

@@ -10,6 +10,7 @@ use loglane_groups::Error as GroupError;
 use loglane_records::BatchError;
 use loglane_state::metadata::RefusalKind;
 use loglane_state::partition::SequenceError;
+use loglane_transactions::Error as TransactionError;
 
 /// Keeps a message within what a string on the wire can hold, whatever it quotes from a request.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -26,7 +27,12 @@ pub(crate) fn kind(error: &Error) -> Code {
         Error::Sequence(SequenceError::OutOfOrder { .. }) => Code::OutOfOrderSequenceNumber,
         Error::InternalTopic => Code::InvalidTopicException,
         Error::PolicyViolation => Code::PolicyViolation,
-        Error::NoTransaction => Code::InvalidTxnState,
+        Error::Sequence(SequenceError::NoTransaction | SequenceError::InTransaction) => Code::InvalidTxnState,
+        Error::Sequence(SequenceError::StaleCoordinator { .. }) => Code::TransactionCoordinatorFenced,
+        Error::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
+        // As from Kafka: every producer retries this one, and none takes it for a change of leader.
+        Error::Unverified => Code::NotEnoughReplicas,
+        Error::Upgrading(_) => Code::CoordinatorNotAvailable,
         Error::NotEnoughReplicas { .. } => Code::NotEnoughReplicas,
         Error::DiskFull | Error::Unreadable => Code::KafkaStorageError,
         Error::FencedLeaderEpoch => Code::FencedLeaderEpoch,
@@ -36,6 +42,7 @@ pub(crate) fn kind(error: &Error) -> Code {
         Error::NotCoordinator => Code::NotCoordinator,
         Error::CoordinatorNotAvailable => Code::CoordinatorNotAvailable,
         Error::Group(error) => group_kind(*error),
+        Error::Transaction(error) => transaction_kind(*error),
     }
 }
 
@@ -109,6 +116,21 @@ fn group_kind(error: GroupError) -> Code {
         GroupError::MetadataTooLarge => Code::OffsetMetadataTooLarge,
         GroupError::TooManyOffsets => Code::InvalidCommitOffsetSize,
         GroupError::SubscribedToTopic => Code::GroupSubscribedToTopic,
+    }
+}
+
+fn transaction_kind(error: TransactionError) -> Code {
+    match error {
+        TransactionError::InvalidId => Code::InvalidRequest,
+        TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
+        TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+        TransactionError::Fenced => Code::ProducerFenced,
+        TransactionError::Concurrent => Code::ConcurrentTransactions,
+        TransactionError::InvalidState => Code::InvalidTxnState,
+        TransactionError::NotAdded => Code::TransactionAbortable,
+        TransactionError::NotFound => Code::TransactionalIdNotFound,
+        TransactionError::TooManyPartitions => Code::UnknownServerError,
+        TransactionError::InvalidPattern => Code::InvalidRegularExpression,
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
-use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, ReadFrom, Subscription, TopicKey};
+use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, Isolation, ReadFrom, Subscription, TopicKey};
 use loglane_records::{LeaderEpoch, Offset, TopicId};
 use uuid::Uuid;
 
@@ -27,7 +27,7 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const TURN_PARTITIONS: usize = 4096;
 
 pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
-    let is_read_committed = request.isolation_level != 0;
+    let is_read_committed = isolation(request.isolation_level) == Isolation::Committed;
     let referrals = Referrals::new(&cx, &request);
     let outcome = match request.session_epoch {
         INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request, &referrals).await),
@@ -128,8 +128,13 @@ async fn fetch(
         max_wait: if referrals.is_empty() { timeout(request.max_wait_ms) } else { Duration::ZERO },
         from: if accepts_followers { ReadFrom::AnyReplica } else { ReadFrom::Leader },
     };
+    subscription.isolate(isolation(request.isolation_level));
     drop(request);
     subscription.fetch(limits, cx.stop(), |bytes| cx.room(bytes)).await
+}
+
+pub(crate) fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 fn cursor(asked: &FetchPartition) -> Cursor {

@@ -6,6 +6,7 @@ mod find;
 mod membership;
 mod offset_commit;
 mod offset_fetch;
+mod transactional_commit;
 
 pub(crate) use admin::{delete_groups, describe_groups, list_groups};
 pub(crate) use consumer::{consumer_describe, consumer_heartbeat};
@@ -14,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 pub(crate) use membership::{heartbeat, join_group, leave_group, sync_group};
 pub(crate) use offset_commit::{offset_commit, offset_delete};
 pub(crate) use offset_fetch::offset_fetch;
+pub(crate) use transactional_commit::txn_offset_commit;
 
 use crate::context::Context;
 use crate::error::code;

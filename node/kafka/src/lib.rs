@@ -29,10 +29,11 @@ mod metadata;
 mod metered;
 mod pipeline;
 mod produce;
-mod producer_id;
+mod producers;
 mod reassignments;
 mod topic_partitions;
 mod topics;
+mod transactions;
 mod watchdog;
 mod wire;
 

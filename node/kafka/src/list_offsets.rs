@@ -12,6 +12,7 @@ use loglane_records::NO_TIMESTAMP;
 
 use crate::context::Context;
 use crate::error::{Code, kind};
+use crate::fetch::isolation;
 use crate::leader_epoch::known_epoch;
 
 /// The replica id of a tool that wants a replica's own view, leader or not.
@@ -25,7 +26,8 @@ pub(crate) async fn handle(cx: Context<'_>, request: ListOffsetsRequest) -> List
     let (verdicts, queries) = screen(&cx, &request);
     let from =
         if request.replica_id.0 == DEBUGGING_REPLICA { ReadFrom::AnyReplica } else { ReadFrom::Leader };
-    let mut answers = cx.broker.list_offsets(&queries, from).await.into_iter();
+    let isolation = isolation(request.isolation_level);
+    let mut answers = cx.broker.list_offsets_within(isolation, &queries, from).await.into_iter();
     let mut outcomes = verdicts.into_iter().map(|verdict| {
         verdict.and_then(|()| answers.next().expect("an answer for each query").map_err(|error| kind(&error)))
     });

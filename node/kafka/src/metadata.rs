@@ -12,7 +12,7 @@ use loglane_broker::Error;
 use loglane_broker::cluster::{Cluster, LaneView, Topics};
 use loglane_records::{LeaderEpoch, NodeId, TopicId};
 use loglane_state::metadata::TopicRef;
-use loglane_state::{OFFSETS_TOPIC, Topic};
+use loglane_state::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
@@ -206,7 +206,8 @@ impl Answer {
     fn missing(&mut self, topic: Wanted<'_>, code: Code) {
         match topic {
             Wanted::Name(name) => {
-                self.start_topic(code.code(), Some(name), Uuid::nil(), name == OFFSETS_TOPIC)
+                let is_internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name);
+                self.start_topic(code.code(), Some(name), Uuid::nil(), is_internal)
             }
             Wanted::Id(id) => self.start_topic(code.code(), (self.version < 12).then_some(""), id, false),
         }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::NodeEndpoint;
 use kafka_protocol::protocol::{Encodable, StrBytes};
-use loglane_broker::produce::{Acks, Appended, ProduceSession, Write};
+use loglane_broker::produce::{Acks, Appended, ProduceSession, Transaction, Write};
 use loglane_broker::{Broker, Error};
 use loglane_records::{Batch, Compression, LeaderEpoch, NodeId, TopicId};
 use loglane_state::Topic;
@@ -28,8 +28,16 @@ const LEADER_ACK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest encoding of a partition that has no error.
 const PARTITION_BYTES: usize = 36;
 
-pub(crate) async fn handle(mut cx: Context<'_>, request: ProduceRequest) -> Reply {
+const FIRST_WITH_ABORTABLE: i16 = 11;
+/// A transactional producer uses this version only if it leaves the adding of partitions to the broker.
+const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
+
+pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> Reply {
     cx.forget_client_id();
+    // A copy, so that the frame is not kept for it.
+    let transactional_id = request.transactional_id.take().map(|id| id.as_str().to_owned());
+    let adds_partitions = cx.version >= FIRST_THAT_ADDS_PARTITIONS;
+    let transaction = transactional_id.as_deref().map(|id| Transaction { id, adds_partitions });
     let (acks, timeout) = match request.acks {
         0 => (Some(Acks::None), LEADER_ACK_TIMEOUT),
         1 => (Some(Acks::Leader), LEADER_ACK_TIMEOUT),
@@ -40,7 +48,7 @@ pub(crate) async fn handle(mut cx: Context<'_>, request: ProduceRequest) -> Repl
     let (plan, writes) = Plan::new(&cx, &mut session, request, acks.is_some()).await;
     let outcomes = match acks {
         Some(acks) => {
-            let produced = cx.broker.produce(&mut session, acks, writes).await;
+            let produced = cx.broker.produce_in(transaction, &mut session, acks, writes).await;
             drop(session);
             cx.ordered();
             produced.outcomes(timeout).await
@@ -197,9 +205,16 @@ impl Answer {
     }
 
     fn failed(&mut self, broker: &Broker, topic: &Topic, index: i32, error: &Error) {
-        self.numbers(index, kind(error).code(), [-1; 3]);
+        let code = match kind(error) {
+            // Producers can recover from the one, and not from the other.
+            Code::ProducerFenced => Code::InvalidProducerEpoch,
+            Code::TransactionAbortable if self.version < FIRST_WITH_ABORTABLE => Code::InvalidTxnState,
+            code => code,
+        };
+        self.numbers(index, code.code(), [-1; 3]);
         match error {
             Error::Batch(error) => self.details(error.record_index(), Some(&error.to_string())),
+            Error::Transaction(_) | Error::Unverified => self.details(None, Some(&error.to_string())),
             _ => self.details(None, None),
         }
         let leader = if self.version >= 10 { self.hints.leader(broker, topic, index, error) } else { None };

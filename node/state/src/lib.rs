@@ -7,4 +7,7 @@ mod topic;
 
 pub use config::{AsyncFlush, Compaction, IoBackend, Settings, TopicConfig};
 pub use metadata::Metadata;
-pub use topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};
+pub use topic::{
+    MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, TRANSACTIONS_SERIAL, TRANSACTIONS_TOPIC, Topic,
+    is_internal,
+};

@@ -10,10 +10,19 @@ use crate::config::{Overrides, TopicConfig};
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// The serial of [`OFFSETS_TOPIC`] in every cluster. Other topics count up from 1.
 pub const OFFSETS_SERIAL: TopicSerial = TopicSerial(0);
-/// The most partitions in a cluster, not counting those of [`OFFSETS_TOPIC`].
+/// The topic that holds the state of each transactional id.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// The serial of [`TRANSACTIONS_TOPIC`] in every cluster, far above any that is counted to.
+pub const TRANSACTIONS_SERIAL: TopicSerial = TopicSerial(i32::MAX.cast_unsigned());
+/// The most partitions in a cluster, not counting those of internal topics.
 pub const MAX_PARTITIONS: usize = 200_000;
 
 const MAX_NAME_BYTES: usize = 249;
+
+/// Whether the topic is one that only coordinators write to.
+pub fn is_internal(serial: TopicSerial) -> bool {
+    serial == OFFSETS_SERIAL || serial == TRANSACTIONS_SERIAL
+}
 
 /// A topic at one moment. A change makes a new value.
 #[derive(Clone, Debug, PartialEq)]

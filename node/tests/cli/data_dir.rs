@@ -59,8 +59,8 @@ fn another_nodes_is_refused() {
 fn a_newer_format_is_refused() {
     let dir = used();
     let identity = dir.path().join("loglane-data/identity");
-    fs::write(&identity, fs::read_to_string(&identity).unwrap().replace("format=1", "format=99")).unwrap();
-    assert_refused_untouched(dir.path(), serve(dir.path(), ""), "format 99, which is newer");
+    fs::write(&identity, fs::read_to_string(&identity).unwrap().replace("format=", "format=9")).unwrap();
+    assert_refused_untouched(dir.path(), serve(dir.path(), ""), ", which is newer");
 }
 
 #[test]

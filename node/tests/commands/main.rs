@@ -3,6 +3,9 @@
 #[path = "../kafka/support/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod support;
+#[path = "../kafka/transactions/transactor.rs"]
+#[allow(dead_code)]
+mod transactor;
 
 mod admin;
 mod records;

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::transactor::{Protocol, Transactor};
 use crate::*;
 
 #[test]
@@ -13,6 +14,23 @@ fn a_pipe_gets_back_exactly_what_went_in() {
     let (topic, lines) = (unique("t"), [numbers(0..50_000).as_bytes(), b"\x1b[2J\xff\r\n\n"].concat());
     shell.feed(&format!("produce {topic} --exact -z ZSTD"), &lines);
     assert!(shell.feed(&format!("consume {topic} --exit"), "") == lines);
+}
+
+#[test]
+fn only_committed_records_are_printed_and_an_open_transaction_is_the_end() {
+    let shell = Shell::new();
+    let (cluster, topic) = (&shell.0, shell.0.create_topic(1, &[]));
+    let mut producer = Transactor::start(cluster, Protocol::New);
+    producer.send(cluster, &topic, 0, &[b"committed"]);
+    producer.commit(cluster);
+    producer.send(cluster, &topic, 0, &[b"aborted"]);
+    producer.abort(cluster);
+    let open = producer.send(cluster, &topic, 0, &[b"open"]);
+
+    let name = topic.name.as_str();
+    assert_eq!(shell.run(&format!("consume {name} --exit --read-uncommitted")), "committed\naborted\nopen\n");
+    assert_eq!(shell.run(&format!("consume {name} --exit --group g")), "committed\n");
+    assert_eq!(shell.json("group describe g")["partitions"][0]["committed_offset"], open);
 }
 
 #[test]

@@ -156,7 +156,12 @@ async fn survivor_of_a_lost_majority_goes_on_only_once_the_loss_is_accepted() {
 
     assert!(recover(&["--accept-data-loss"]).0);
     cluster.restart(&[1]);
-    let request = ListOffsetsRequest { topic, partitions: vec![0], place: at(place::Place::Latest(true)) };
+    let request = ListOffsetsRequest {
+        topic,
+        partitions: vec![0],
+        place: at(place::Place::Latest(true)),
+        stable: false,
+    };
     let end = async || {
         Some(answer(cluster.admin(1).list_offsets(request.clone()).await).partitions[0].offset)
             .filter(|&end| end >= 0)

@@ -13,6 +13,7 @@ fn keyed(key: String) -> NewRecord {
 
 async fn ends(cluster: &Cluster, node: i32, topic: &str) -> i64 {
     let request = ListOffsetsRequest {
+        stable: false,
         topic: topic.into(),
         partitions: Vec::new(),
         place: at(place::Place::Latest(true)),

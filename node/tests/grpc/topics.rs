@@ -82,7 +82,8 @@ async fn any_node_finds_places_in_a_partition() {
     });
     let second = records[1].timestamp_ms.unwrap();
     answer(cluster.producer(1).produce(produce(&topic, records)).await);
-    let request = |place| ListOffsetsRequest { topic: topic.clone(), partitions: vec![0], place };
+    let request =
+        |place| ListOffsetsRequest { topic: topic.clone(), partitions: vec![0], place, stable: false };
     for (node, place, expected) in [
         (1, Earliest(true), 0),
         (2, Latest(true), 3),

@@ -105,6 +105,18 @@ impl<C: std::borrow::Borrow<Cluster>> Scene<C> {
         });
     }
 
+    /// Sends partition 0 a raw batch through the gRPC producer service, and says why it is refused.
+    pub fn write_raw(&self, raw: Bytes) -> ErrorReason {
+        let batches = vec![v1::Batch { topic: self.name.clone(), raw, ..v1::Batch::default() }];
+        let request = ProduceBatchesRequest { batches, ..ProduceBatchesRequest::default() };
+        let cluster = self.cluster.borrow();
+        let channel = channel(cluster, cluster.leader_id(&self.topic, 0));
+        let mut stub = producer_service_client::ProducerServiceClient::new(channel);
+        let mut answers =
+            retried(async || stub.produce_batches(tokio_stream::once(request.clone())).await).unwrap();
+        wait(answers.message()).unwrap().unwrap().results.remove(0).error.expect("it is refused").reason()
+    }
+
     /// The group's offset as a Kafka client reads it.
     pub fn committed(&self, partition: i32) -> i64 {
         let topic = OffsetFetchRequestTopic::default()

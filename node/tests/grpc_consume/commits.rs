@@ -1,10 +1,12 @@
 //! What is committed, and when.
 
+use kafka_protocol::messages::GroupId;
 use loglane_proto::v1::seek_target::Target;
 use loglane_proto::v1::*;
 
 use crate::client::{Scene, reasons, retried, stub, take};
 use crate::support::eventually;
+use crate::transactor::{Protocol, Transactor};
 
 #[test]
 fn automatic_commits_cover_what_is_acknowledged_and_no_more() {
@@ -18,6 +20,24 @@ fn automatic_commits_cover_what_is_acknowledged_and_no_more() {
     stream.leave();
     assert_eq!(scene.committed(0), 6);
     scene.open(2, scene.member()).read_only(6..10);
+}
+
+#[test]
+fn consumer_starts_from_the_offset_of_a_transaction_that_was_open_when_it_came() {
+    for is_member in [true, false] {
+        let scene = Scene::shared(1);
+        scene.write(0, 0..10);
+        let mut producer = Transactor::start(&scene.cluster, Protocol::New);
+        producer.send_offset(&scene.cluster, &GroupId(scene.group.clone().into()), &scene.topic, 7);
+        let start = if is_member {
+            scene.member()
+        } else {
+            Start { group: scene.group.clone(), ..scene.reader(None) }
+        };
+        let mut stream = scene.open(1, start);
+        producer.commit(&scene.cluster);
+        stream.read_only(7..10);
+    }
 }
 
 #[test]

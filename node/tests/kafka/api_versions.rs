@@ -58,6 +58,14 @@ fn every_version_gives_the_ranges_of_kafka_4_4() {
             (ApiKey::ListConfigResources, 0, 1),
             (ApiKey::ConsumerGroupHeartbeat, 0, 1),
             (ApiKey::ConsumerGroupDescribe, 0, 1),
+            (ApiKey::AddPartitionsToTxn, 0, 5),
+            (ApiKey::AddOffsetsToTxn, 0, 4),
+            (ApiKey::TxnOffsetCommit, 0, 6),
+            (ApiKey::EndTxn, 0, 5),
+            (ApiKey::WriteTxnMarkers, 1, 2),
+            (ApiKey::DescribeProducers, 0, 0),
+            (ApiKey::DescribeTransactions, 0, 0),
+            (ApiKey::ListTransactions, 0, 2),
         ] {
             let api = response.api_keys.iter().find(|api| api.api_key == key as i16);
             assert_eq!(api.map(|api| (api.min_version, api.max_version)), Some((min, max)), "{key:?}");

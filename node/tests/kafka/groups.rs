@@ -4,7 +4,7 @@
 mod admin;
 mod consumer;
 mod epochs;
-mod member;
+pub mod member;
 mod membership;
 mod migration;
 mod offsets;

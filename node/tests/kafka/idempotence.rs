@@ -119,15 +119,6 @@ mod own {
     use super::*;
 
     #[test]
-    fn transactional_producer_is_refused_for_good() {
-        let cluster = Cluster::shared();
-        let request = init().with_transactional_id(Some(TransactionalId("payments".into())));
-        let response = cluster.any().call(4, &request);
-        assert_eq!(error(response.error_code), Some(Code::TransactionalIdAuthorizationFailed));
-        assert_eq!(response.producer_id.0, -1);
-    }
-
-    #[test]
     fn retry_after_a_failover_returns_the_first_offset() {
         let mut cluster = Cluster::start(3, &[]);
         let (topic, producer) = (cluster.create_topic(1, &[]), new_producer(&cluster));

@@ -45,6 +45,12 @@ fn await_replicas(cluster: &Cluster, topic: &Topic, expected: &[i32]) {
     });
 }
 
+/// Moves partition 0, and waits until it has arrived.
+pub fn reassign(cluster: &Cluster, topic: &Topic, replicas: &[i32]) {
+    assert_eq!(alter(cluster, 1, &request(topic, 0, Some(replicas))), None);
+    await_replicas(cluster, topic, replicas);
+}
+
 #[test]
 fn every_version_moves_a_partition_with_its_records_and_raises_its_epoch() {
     let cluster = Cluster::shared();

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use crate::calls::Desk;
 use crate::{Broker, now_ms};
 
-/// The one call of this desk. Its answer is the node's time in milliseconds, big-endian.
-const ASK_TIME: [u8; 1] = [1];
+/// A whole call. Its answer is the node's time in milliseconds, big-endian.
+pub(super) const ASK_TIME: u8 = 1;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -19,15 +19,15 @@ impl Broker {
     pub(super) async fn agreed_ms(&self) -> Option<i64> {
         let (nodes, deadline) = (self.cluster().nodes, Instant::now() + PATIENCE);
         let ask = async |node| {
-            let mut answer = self.within(deadline, self.call(node, Desk::Cleaner, &ASK_TIME)).await??;
+            let mut answer = self.within(deadline, self.call(node, Desk::Cleaner, &[ASK_TIME])).await??;
             answer.try_get_i64().ok()
         };
         reached_by_most(join_all(nodes.iter().map(|node| ask(node.id()))).await)
     }
+}
 
-    pub(crate) async fn answer_cleaner(&self, call: Bytes) -> Option<Bytes> {
-        (call == ASK_TIME[..]).then(|| Bytes::copy_from_slice(&now_ms().to_be_bytes()))
-    }
+pub(super) fn answer_time() -> Bytes {
+    Bytes::copy_from_slice(&now_ms().to_be_bytes())
 }
 
 fn reached_by_most(mut clocks: Vec<Option<i64>>) -> Option<i64> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_lanes::Lane;
-use loglane_records::PartitionId;
+use loglane_records::{AbortedSet, PartitionId};
 use loglane_state::config::Compaction as Config;
 use loglane_store::Compaction;
 use tokio::task::yield_now;
@@ -40,8 +40,8 @@ impl Broker {
                 let step: Vec<_> =
                     step.iter().copied().filter(|(id, _)| !lane.is_being_copied(*id)).collect();
                 advance_clean_offsets(lane, &step, now_ms);
-                let rules = step.iter().filter_map(|(id, config)| rules(lane, *id, config, now_ms));
-                due.extend(rules.filter(Compaction::may_be_due));
+                self.forget_aborts(lane, step.iter().map(|(id, _)| *id).collect()).await;
+                due.extend(step.iter().filter_map(|(id, config)| rules_if_due(lane, *id, config, now_ms)));
                 yield_now().await;
             }
         }
@@ -67,14 +67,18 @@ fn advance_clean_offsets(lane: &Lane<DataMachine>, partitions: &[(PartitionId, C
     }
 }
 
-fn rules(
+fn rules_if_due(
     lane: &Lane<DataMachine>,
     partition: PartitionId,
     config: &Config,
     now_ms: i64,
 ) -> Option<Compaction> {
-    Some(Compaction {
-        clean: lane.lock().partitions.get(partition)?.clean(),
+    let machine = lane.lock();
+    let state = machine.partitions.get(partition)?;
+    let rules = Compaction {
+        clean: state.clean(),
+        stable: state.stable(),
+        aborted: AbortedSet::default(),
         lane: lane.store().clone(),
         partition,
         // Without a lag, a timestamp in the future holds nothing up.
@@ -82,5 +86,6 @@ fn rules(
         ripe_ms: before(now_ms, config.segment_time.min(MAX_RIPENING)),
         overdue_ms: config.max_lag.map(|lag| before(now_ms, lag)),
         min_dirty_ratio: config.min_dirty_ratio,
-    })
+    };
+    rules.may_be_due().then(|| Compaction { aborted: state.aborts().iter().collect(), ..rules })
 }

@@ -80,7 +80,7 @@ impl Consumer {
             options,
             tracks: BTreeMap::new(),
             paused: Paused::default(),
-            reader: Reader::new(broker.clone()),
+            reader: Reader::new(broker.clone(), options.isolation),
             buffer: Buffer::default(),
             gate: Gate::Shut,
             blocked_since: None,
@@ -237,7 +237,7 @@ impl Consumer {
             return;
         }
         self.buffer = Buffer::default();
-        self.reader = Reader::new(self.broker.clone());
+        self.reader = Reader::new(self.broker.clone(), self.options.isolation);
         self.placings.clear();
         self.commit_automatically();
         let Some(link) = &mut self.link else { return self.exited(exit) };

@@ -87,12 +87,13 @@ impl Decoder {
     fn decode_batch(&mut self, bytes: &Bytes, from: i64, items: &mut Vec<Item>) -> Option<bool> {
         let batch = Batch::parse(bytes).ok()?;
         let (next, count) = (batch.last_offset().0 + 1, usize::try_from(batch.record_count()).ok()?);
-        if self.is_raw && count > 0 {
+        let has_records = count > 0 && !batch.is_control();
+        if has_records && self.is_raw {
             let load = Load { records: count, bytes: bytes.len() + HEADER_OVERHEAD };
             self.push(items, Item { load, next, content: Content::Batch(bytes.clone()) });
             return Some(true);
         }
-        if !batch.is_control() && count > 0 {
+        if has_records {
             items.reserve(count.min(MAX_WEIGHT / size_of::<Item>()));
             let stored = (batch.compression() == Compression::None).then_some(bytes);
             let cut = batch.for_each_record(|record| {

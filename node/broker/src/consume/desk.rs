@@ -46,12 +46,19 @@ pub(super) enum Question {
     /// Answered when the member has news, or is lost.
     #[prost(message, tag = "5")]
     Watch(()),
-    /// All of the group's offsets.
+    /// All of the group's offsets, once no open transaction can change those that are awaited.
     #[prost(message, tag = "6")]
-    Offsets(()),
+    Offsets(Awaited),
     /// For a leader of partitions, not for a coordinator.
     #[prost(message, tag = "7")]
     Fetch(Wanted),
+}
+
+/// Partitions whose offsets a reader is to start from.
+#[derive(Message)]
+pub(super) struct Awaited {
+    #[prost(message, repeated, tag = "1")]
+    pub partitions: Vec<Mark>,
 }
 
 /// Has the fields that go with its question.
@@ -155,7 +162,7 @@ impl Broker {
             }
             (Question::Update(update), None) => self.commit_outside(&group, &update).await?,
             (Question::Watch(()), caller) => self.watch_member(&group, &caller?).await?,
-            (Question::Offsets(()), _) => self.read_offsets(&group).await?,
+            (Question::Offsets(awaited), _) => self.read_offsets(&group, &awaited).await?,
             (Question::Fetch(wanted), _) => {
                 Answer { pieces: self.fetch_for_peer(wanted).await, ..Answer::default() }
             }
@@ -191,9 +198,12 @@ impl Broker {
         Some(Answer { loss, ..Answer::default() })
     }
 
-    async fn read_offsets(&self, group: &str) -> Option<Answer> {
-        let topics =
-            self.fetch_offsets(&[OffsetQuery { group, topics: None, member: None }]).await.pop()?.ok()?;
+    async fn read_offsets(&self, group: &str, awaited: &Awaited) -> Option<Answer> {
+        let awaited = awaited.partitions.iter().map(|it| (&*it.topic, vec![it.partition])).collect();
+        let queries = [Some(awaited), None].map(|topics| OffsetQuery { group, topics, member: None });
+        let mut answers = self.fetch_offsets(&queries).await.into_iter();
+        answers.next()?.ok()?.iter().all(|it| it.unstable.is_empty()).then_some(())?;
+        let topics = answers.next()?.ok()?;
         let offsets = topics.iter().flat_map(|it| {
             it.partitions.iter().filter_map(|&(partition, ref committed)| {
                 Some(Mark {

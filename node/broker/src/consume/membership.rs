@@ -26,6 +26,8 @@ pub(super) struct Membership {
     settles_at: Option<Instant>,
     /// When to report all acknowledgements again, in case a new coordinator has taken over.
     full_report_at: Option<Instant>,
+    /// Whether it has a partition whose start depends on a transaction that is still open.
+    awaits_stable_offset: bool,
 }
 
 impl Consumer {
@@ -77,10 +79,16 @@ impl Consumer {
             self.follow_seek(holding);
         }
         let (mut kept, mut gained) = (BTreeSet::new(), Vec::new());
+        self.membership.awaits_stable_offset = false;
         for holding in &holdings.assigned {
             let key = key_of(holding);
             if self.tracks.get(&key).is_none_or(|track| track.epoch != holding.epoch) {
                 self.drop_track(&key);
+                if holding.is_unstable {
+                    self.membership.awaits_stable_offset = true;
+                    self.report_soon();
+                    continue;
+                }
                 self.tracks.insert(key.clone(), track_of(holding));
                 gained.push(key.clone());
             }
@@ -168,6 +176,7 @@ impl Consumer {
             } else {
                 fresh.iter().filter_map(|key| self.tracks.get(key)?.uncommitted(key)).collect()
             };
+        update.wants_holdings |= self.membership.awaits_stable_offset;
         let is_busy = self.outstanding.records > 0;
         self.membership.settles_at.take_if(|at| is_busy || *at <= now || update.exit.is_some());
         update.is_busy = self.membership.settles_at.is_none().then_some(is_busy);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use loglane_records::NodeId;
 
 use super::{Exit, Interest, Loss, Mark, PartitionFault, Plan, PlanRequest, Share};
+use crate::fetch::Isolation;
 
 /// The size that a message of records stays under, unless it has only one.
 pub const MESSAGE_BYTES: usize = 1 << 20;
@@ -56,6 +57,7 @@ pub struct Options {
     pub window_bytes: usize,
     pub max_message_bytes: usize,
     pub is_raw: bool,
+    pub isolation: Isolation,
 }
 
 /// Where to read a partition that has no offset, or one outside its log.
@@ -72,7 +74,7 @@ pub enum Target {
     /// The first record with this timestamp or a later one, or else the end.
     Time(i64),
     Earliest,
-    /// This many offsets before the end.
+    /// This many offsets before the end, which for a reader of committed records is the last stable offset.
     FromEnd(u64),
 }
 

@@ -11,10 +11,11 @@ use loglane_records::TopicId;
 use loglane_state::Topic;
 use tokio::time::{Instant, sleep};
 
-use super::desk::Question;
+use super::desk::{Awaited, Question};
 use super::link::Errand;
 use super::track::{Key, Phase, Track};
 use super::{Chosen, Consumer, Event, Fault, FaultKind, Mark, PartitionFault, Reset, Share, Target};
+use crate::fetch::Isolation;
 use crate::{Broker, insight};
 
 const MAX_REFUSALS: usize = 1024;
@@ -116,9 +117,9 @@ impl Consumer {
         }
         let number = self.wait_for_move(&keys);
         let places: Vec<_> = keys.iter().map(|key| (self.tracks[key].topic, key.index)).collect();
-        let broker = self.broker.clone();
+        let (broker, isolation) = (self.broker.clone(), self.options.isolation);
         self.placings.push(Box::pin(async move {
-            let offsets = keys.into_iter().zip(broker.find_offsets(&places, to).await).collect();
+            let offsets = keys.into_iter().zip(broker.find_offsets(&places, to, isolation).await).collect();
             Placed::Found(Move { number, purpose, to, offsets, refused })
         }));
     }
@@ -273,9 +274,9 @@ impl Consumer {
         by_target
             .into_iter()
             .for_each(|(target, keys)| self.start_move(keys, target, Purpose::Begin, Vec::new()));
-        if let Some(offsets) =
-            self.link.as_ref().filter(|_| !unknown.is_empty()).map(|it| it.ask(Question::Offsets(())))
-        {
+        if let Some(link) = self.link.as_ref().filter(|_| !unknown.is_empty()) {
+            let partitions = unknown.iter().map(|key| key.mark(0, 0)).collect();
+            let offsets = link.ask(Question::Offsets(Awaited { partitions }));
             let number = self.wait_for_move(&unknown);
             self.placings
                 .push(Box::pin(async move { Placed::Committed(number, offsets.await.map(|it| it.offsets)) }));
@@ -335,7 +336,12 @@ impl Broker {
     }
 
     /// Where the target lies in each partition, as far as its leader says.
-    async fn find_offsets(&self, places: &[(TopicId, i32)], to: Target) -> Vec<Option<i64>> {
+    async fn find_offsets(
+        &self,
+        places: &[(TopicId, i32)],
+        to: Target,
+        isolation: Isolation,
+    ) -> Vec<Option<i64>> {
         let (target, back) = match to {
             Target::Offset(offset) => return vec![Some(offset); places.len()],
             Target::Time(time_ms) => (insight::Target::Time(time_ms), 0),
@@ -349,7 +355,7 @@ impl Broker {
         let mut located = self.locate(known.iter().flatten().cloned().collect(), target).await.into_iter();
         let offsets = known.iter().map(|partition| {
             let found = partition.as_ref().and_then(|_| located.next()?.ok())?;
-            Some(found.offset.0.saturating_sub_unsigned(back).max(found.start.0))
+            Some(found.within(isolation).0.saturating_sub_unsigned(back).max(found.start.0))
         });
         offsets.collect()
     }

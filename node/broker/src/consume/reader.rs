@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use loglane_io::Chunk;
 use loglane_lanes::Tailing;
-use loglane_records::{LaneId, NodeId, Offset, TopicId, batches};
+use loglane_records::{Aborted, AbortedSet, Batch, LaneId, NodeId, Offset, TopicId, batches};
 use prost::{Enumeration, Message};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::desk::{Call, Question};
 use super::track::{Key, topic_id, turns};
 use super::{Job, MESSAGE_BYTES, outcome};
-use crate::fetch::{self, FetchLimits, Fetched, ReadFrom, Room, Subscription, TopicKey};
+use crate::fetch::{self, FetchLimits, Fetched, Isolation, ReadFrom, Room, Subscription, TopicKey};
 use crate::{Broker, Error};
 
 const LOCAL_WAIT: Duration = Duration::from_secs(60);
@@ -33,6 +33,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Reader {
     broker: Arc<Broker>,
+    isolation: Isolation,
     cursors: BTreeMap<Key, Cursor>,
     local: Local,
     remotes: BTreeMap<NodeId, Remote>,
@@ -84,6 +85,8 @@ struct Remote {
 pub(super) struct Wanted {
     #[prost(message, repeated, tag = "1")]
     partitions: Vec<Piece>,
+    #[prost(bool, tag = "2")]
+    reads_uncommitted: bool,
 }
 
 /// News of one partition or, in a request, where to read it.
@@ -119,12 +122,14 @@ pub(super) enum Reading {
 }
 
 impl Reader {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        let subscription = Some(Subscription::in_memory(broker.clone()));
+    pub fn new(broker: Arc<Broker>, isolation: Isolation) -> Self {
+        let mut subscription = Subscription::in_memory(broker.clone());
+        subscription.isolate(isolation);
         Self {
+            isolation,
             cursors: BTreeMap::new(),
             local: Local {
-                subscription,
+                subscription: Some(subscription),
                 job: None,
                 interrupt: CancellationToken::new(),
                 changed: BTreeMap::new(),
@@ -209,7 +214,9 @@ impl Reader {
                 let Cursor { topic, offset, .. } = self.cursors[key];
                 Piece { topic: topic.0.as_bytes().into(), partition: key.index, offset, ..Piece::default() }
             });
-            let question = Some(Question::Fetch(Wanted { partitions: partitions.collect() }));
+            let reads_uncommitted = self.isolation == Isolation::Uncommitted;
+            let question =
+                Some(Question::Fetch(Wanted { partitions: partitions.collect(), reads_uncommitted }));
             let (broker, call) = (self.broker.clone(), Call { question, ..Call::default() });
             remote.job = Some(Box::pin(async move { Some(broker.ask_node(node, &call).await?.pieces) }));
         }
@@ -341,10 +348,27 @@ fn split(chunks: &[Bytes]) -> Option<(Vec<Bytes>, Option<i64>)> {
     Some((all, next))
 }
 
+/// Empties the batches of aborted transactions, which then only take a consumer past their offsets.
+fn without(aborted: Vec<Aborted>, chunks: &[Bytes]) -> Vec<Bytes> {
+    // What does not parse is left for `Reader::take_in` to report.
+    let Some((batches, _)) = split(chunks) else { return chunks.to_vec() };
+    let aborted = AbortedSet::from_iter(aborted);
+    let hide = |bytes: Bytes| match Batch::parse(&bytes) {
+        Ok(batch) if aborted.contains(batch) => batch.emptied(),
+        _ => bytes,
+    };
+    batches.into_iter().map(hide).collect()
+}
+
 impl Broker {
     /// A leader's side.
     pub(super) async fn fetch_for_peer(self: &Arc<Self>, wanted: Wanted) -> Vec<Piece> {
         let mut subscription = Subscription::in_memory(self.clone());
+        subscription.isolate(if wanted.reads_uncommitted {
+            Isolation::Uncommitted
+        } else {
+            Isolation::Committed
+        });
         for Piece { topic, partition, offset, .. } in wanted.partitions {
             follow(&mut subscription, topic_id(&topic), partition, offset);
         }
@@ -386,6 +410,9 @@ async fn fetch(
                     Chunk::Memory(bytes) => bytes,
                     Chunk::File(_) => unreachable!("the subscription reads into memory"),
                 }));
+                if !served.aborted.is_empty() {
+                    piece.chunks = without(served.aborted, &piece.chunks);
+                }
             }
             Err(Error::OffsetOutOfRange) => piece.set_trouble(Trouble::OutOfRange),
             Err(Error::Unreadable) => piece.set_trouble(Trouble::Unreadable),

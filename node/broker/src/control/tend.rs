@@ -24,6 +24,7 @@ struct Orders {
     learners: Vec<NodeId>,
     departed: Vec<NodeId>,
     transfer_rate: u64,
+    format: u32,
 }
 
 /// All that a round's decisions depend on.
@@ -54,6 +55,7 @@ impl Broker {
             if followed.as_ref() != Some(&orders) {
                 self.control.lane.set_members(&orders.voters, &orders.learners);
                 self.host.set_transfer_rate(orders.transfer_rate);
+                self.host.raise_format(orders.format);
                 orders.departed.iter().for_each(|node| self.host.forget(*node));
                 followed = Some(orders);
             }
@@ -72,6 +74,7 @@ impl Broker {
             voters,
             departed: metadata.departed().collect(),
             transfer_rate: metadata.settings_of(self.node_id()).transfer_rate(),
+            format: metadata.format(),
         }
     }
 

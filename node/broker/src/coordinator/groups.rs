@@ -1,6 +1,5 @@
 //! What a listener can ask of groups.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use loglane_groups::classic::{Identity, Join, Leaver, Sync};
@@ -9,13 +8,13 @@ use loglane_groups::{
     Commit, Committer, Coordinator, Deletion, Description, Listing, Position, Rebalance, Reply, TopicOffsets,
     View, Waiter,
 };
-use loglane_records::{LaneId, PartitionId};
+use loglane_records::LaneId;
 use loglane_state::OFFSETS_SERIAL;
 use loglane_state::metadata::Node;
+use loglane_transactions::Protocol;
 use rustc_hash::FxHashMap;
 
-use super::Pending;
-use super::seat::{ELECTION_PATIENCE, Seat};
+use super::{Pending, Transactor};
 use crate::{Broker, Error};
 
 /// What the rules said about each member or partition of a request.
@@ -34,10 +33,7 @@ pub struct OffsetQuery<'a> {
 impl Broker {
     /// The coordinator of each group. The first call in a cluster creates `__consumer_offsets`.
     pub async fn find_group_coordinators(&self, groups: &[&str]) -> Vec<Result<Node, Error>> {
-        match self.offsets_topic().await {
-            Ok(topic) => self.coordinators(&topic, groups).await,
-            Err(_) => groups.iter().map(|_| Err(Error::CoordinatorNotAvailable)).collect(),
-        }
+        self.coordinators(self.offsets_topic().await, groups).await
     }
 
     /// Joins a classic group, and waits for its next generation.
@@ -90,6 +86,37 @@ impl Broker {
         self.run_rule(group, |coordinator| coordinator.commit(group, by, commits)).await
     }
 
+    /// Commits offsets that count only if the producer's transaction does.
+    pub async fn commit_offsets_in_transaction(
+        &self,
+        group: &str,
+        (Transactor { id, producer }, protocol): (Transactor<'_>, Protocol),
+        who: Identity<'_>,
+        commits: &[Commit<'_>],
+    ) -> Result<Outcomes, Error> {
+        let (seat, mut enlisted) = (self.seat(OFFSETS_SERIAL, group).await?, None);
+        let pending = loop {
+            seat.lane.ready().await;
+            {
+                let mut leader = seat.lead()?;
+                if enlisted.is_some() || leader.is_in_transaction(seat.partition, producer.id, producer.epoch)
+                {
+                    leader.check_transactional(seat.partition, producer.id, producer.epoch, enlisted)?;
+                    break self.step(&seat, &mut leader, |it| {
+                        it.commit_in_transaction(group, producer, who, commits)
+                    });
+                }
+            }
+            let add = protocol == Protocol::OwnEpoch;
+            enlisted = self
+                .enlist(id, producer.id, producer.epoch, &[seat.partition], add)
+                .await
+                .pop()
+                .transpose()?;
+        };
+        pending.committed().await
+    }
+
     /// Reads behind a barrier: an old offset from a deposed coordinator would rewind a consumer.
     pub async fn fetch_offsets(&self, queries: &[OffsetQuery<'_>]) -> Vec<Result<Vec<TopicOffsets>, Error>> {
         let mut barriers = FxHashMap::default();
@@ -105,7 +132,7 @@ impl Broker {
         OffsetQuery { group, topics, member }: &OffsetQuery<'_>,
         barriers: &mut FxHashMap<LaneId, bool>,
     ) -> Result<Vec<TopicOffsets>, Error> {
-        let seat = self.group_seat(group).await?;
+        let seat = self.seat(OFFSETS_SERIAL, group).await?;
         let confirmed = match barriers.get(&seat.lane.id()) {
             Some(&confirmed) => confirmed,
             None => self.confirm_leadership(&seat).await,
@@ -136,24 +163,7 @@ impl Broker {
 
     /// The groups that this node coordinates.
     pub async fn list_groups(&self) -> Result<Vec<Listing>, Error> {
-        self.caught_up().await;
-        let mut groups = Vec::new();
-        for lane in self.offsets_lanes().into_iter().filter_map(|id| self.lane(id)) {
-            // During an election every node would leave the lane's groups out, and none would say so.
-            let leadership = self.host.await_leader(lane.id(), ELECTION_PATIENCE).await;
-            if leadership.ok_or(Error::CoordinatorNotAvailable)?.leader != self.node_id() {
-                continue;
-            }
-            let indexes: Vec<u32> = lane.lock().shards.by_index.keys().copied().collect();
-            for index in indexes {
-                let seat =
-                    Seat { lane: lane.clone(), partition: PartitionId { topic: OFFSETS_SERIAL, index } };
-                let lead = || seat.lead().map_err(|_| Error::CoordinatorNotAvailable);
-                groups.extend(self.step(&seat, &mut lead()?, |coordinator| coordinator.list()).outcome);
-                tokio::task::yield_now().await;
-            }
-        }
-        Ok(groups)
+        self.list_led(OFFSETS_SERIAL, |seat, leader| self.step(seat, leader, |it| it.list()).outcome).await
     }
 
     pub async fn describe_group(&self, group: &str) -> Result<Description, Error> {
@@ -206,7 +216,7 @@ impl Broker {
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>) -> T,
     ) -> Result<Pending<T>, Error> {
-        let seat = self.group_seat(group).await?;
+        let seat = self.seat(OFFSETS_SERIAL, group).await?;
         seat.lane.ready().await;
         Ok(self.step(&seat, &mut seat.lead()?, rule))
     }
@@ -218,7 +228,7 @@ impl Broker {
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>) -> T,
     ) -> Result<Pending<T>, Error> {
-        let seat = self.group_seat(group).await?;
+        let seat = self.seat(OFFSETS_SERIAL, group).await?;
         if seat.lead().is_err() {
             seat.lane.ready().await;
         }
@@ -230,28 +240,14 @@ impl Broker {
         group: &str,
         rule: impl FnOnce(&mut Coordinator<'_>, Waiter),
     ) -> Result<Reply, Error> {
-        let seat = self.group_seat(group).await?;
+        let seat = self.seat(OFFSETS_SERIAL, group).await?;
         seat.lane.ready().await;
         let reply = {
             let mut leader = seat.lead()?;
-            let (waiter, reply) = leader.shards.park_on(seat.partition.index);
+            let (waiter, reply) = leader.shards.park_on(seat.partition);
             drop(self.step(&seat, &mut leader, |coordinator| rule(coordinator, waiter)));
             reply
         };
         reply.await.map_err(|_| Error::NotCoordinator)?.committed().await
-    }
-
-    async fn group_seat(&self, group: &str) -> Result<Seat, Error> {
-        // One request may name thousands of groups.
-        tokio::task::coop::consume_budget().await;
-        self.caught_up().await;
-        let topic = self.metadata().topic_by_serial(OFFSETS_SERIAL).cloned();
-        self.seat(&*topic.ok_or(Error::NotCoordinator)?, group)
-    }
-
-    /// The lanes that carry `__consumer_offsets`.
-    pub(super) fn offsets_lanes(&self) -> BTreeSet<LaneId> {
-        let metadata = self.metadata();
-        metadata.topic_by_serial(OFFSETS_SERIAL).into_iter().flat_map(|topic| &topic.lanes).copied().collect()
     }
 }

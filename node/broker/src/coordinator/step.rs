@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use loglane_groups::{Catalog, Config, Context, Coordinator, Now, Rebalance, Timing, TopicInfo};
+use loglane_coordination::Now;
+use loglane_groups::{Catalog, Config, Context, Coordinator, Rebalance, Timing, TopicInfo};
 use loglane_lanes::Leader;
 use loglane_records::TopicSerial;
 use loglane_state::config::{GroupConfig, MigrationPolicy};
@@ -21,13 +22,16 @@ impl Broker {
         leader: &mut Leader<'_, DataMachine>,
         rule: impl FnOnce(&mut Coordinator<'_>) -> T,
     ) -> Pending<T> {
-        let shard = leader.shards.by_index.entry(seat.partition.index).or_default();
+        let shard = leader.shards.groups(seat.partition);
         let (outcome, effects, deadline, now) = self.with_context(|cx| {
             let mut coordinator = shard.coordinate(cx);
             (rule(&mut coordinator), coordinator.finish(), shard.next_deadline(cx), cx.now)
         });
 
-        seat.append(leader, &effects.records, now.unix_ms);
+        seat.append(leader, &effects.records, None, now.unix_ms);
+        if let Some((producer, records)) = &effects.pending {
+            seat.append(leader, records, Some(*producer), now.unix_ms);
+        }
         let ticket = leader.ticket();
         for (waiter, reply) in effects.replies {
             leader.shards.answer(waiter, reply, ticket.clone());
@@ -57,9 +61,12 @@ impl Broker {
     }
 
     pub(super) fn with_context<T>(&self, run: impl FnOnce(Context<'_>) -> T) -> T {
-        let now = Now { instant: Instant::now().into_std(), unix_ms: crate::now_ms() };
-        run(Context { now, config: self.group_settings(), catalog: &LocalCatalog(&self.metadata()) })
+        run(Context { now: now(), config: self.group_settings(), catalog: &LocalCatalog(&self.metadata()) })
     }
+}
+
+pub(super) fn now() -> Now {
+    Now { instant: Instant::now().into_std(), unix_ms: crate::now_ms() }
 }
 
 fn config(settings: &Settings) -> Config {

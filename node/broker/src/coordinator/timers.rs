@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use loglane_groups::Config;
 use loglane_lanes::Lane;
 use loglane_records::PartitionId;
-use loglane_state::OFFSETS_SERIAL;
+use loglane_state::{OFFSETS_SERIAL, TRANSACTIONS_SERIAL};
 use tokio::sync::Notify;
 use tokio::time;
 
 use super::Shards;
 use super::seat::Seat;
+use super::shards::Shard;
 use crate::Broker;
 use crate::data::DataMachine;
 
@@ -43,7 +44,7 @@ impl Broker {
         let timers = async {
             loop {
                 let mut wake_at = time::Instant::now().into_std() + LONGEST_SLEEP;
-                for lane in self.offsets_lanes().into_iter().filter_map(|id| self.lane(id)) {
+                for lane in self.lanes_of(&[OFFSETS_SERIAL, TRANSACTIONS_SERIAL]) {
                     wake_at = self.tick_lane(lane, wake_at).await;
                 }
                 time::sleep(SHORTEST_SLEEP).await;
@@ -54,18 +55,21 @@ impl Broker {
     }
 
     /// Ticks the shards that are due. Returns when to come back, which is no later than `latest`.
-    async fn tick_lane(&self, lane: Lane<DataMachine>, latest: Instant) -> Instant {
+    async fn tick_lane(self: &Arc<Self>, lane: Lane<DataMachine>, latest: Instant) -> Instant {
         let Some((due, wake_at)) = self.plan(&lane, latest) else {
             // A leader that is cut off from its majority never hears that it has been replaced.
             lane.lock().shards.release_parked();
             return latest;
         };
-        for index in due {
+        for partition in due {
             lane.ready().await;
-            let seat = Seat { lane: lane.clone(), partition: PartitionId { topic: OFFSETS_SERIAL, index } };
+            let seat = Seat { lane: lane.clone(), partition };
             match seat.lead() {
                 // Whoever gets a reply waits for the commit.
-                Ok(mut leader) => drop(self.step(&seat, &mut leader, |coordinator| coordinator.tick())),
+                Ok(mut leader) if partition.topic == OFFSETS_SERIAL => {
+                    drop(self.step(&seat, &mut leader, |it| it.tick()))
+                }
+                Ok(mut leader) => drop(self.step_transactions(&seat, &mut leader, |it| it.tick())),
                 Err(_) => continue,
             }
             tokio::task::yield_now().await;
@@ -74,13 +78,17 @@ impl Broker {
     }
 
     /// The shards that are due and the first deadline of the others, if the lane is led here.
-    fn plan(&self, lane: &Lane<DataMachine>, latest: Instant) -> Option<(Vec<u32>, Instant)> {
+    fn plan(&self, lane: &Lane<DataMachine>, latest: Instant) -> Option<(Vec<PartitionId>, Instant)> {
         let mut leader = lane.lead().ok()?;
         let (mut due, mut wake_at) = (Vec::new(), latest);
         self.with_context(|cx| {
-            for (&index, shard) in &leader.shards.by_index {
-                match shard.next_deadline(cx) {
-                    Some(deadline) if deadline <= cx.now.instant => due.push(index),
+            for (&partition, shard) in &leader.shards.served {
+                let deadline = match shard {
+                    Shard::Groups(shard) => shard.next_deadline(cx),
+                    Shard::Transactions(shard) => Some(shard.next_deadline(cx.now)),
+                };
+                match deadline {
+                    Some(deadline) if deadline <= cx.now.instant => due.push(partition),
                     Some(deadline) => wake_at = wake_at.min(deadline),
                     None => {}
                 }

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use loglane_records::{Batch, LeaderEpoch, Offset, PartitionId, TopicSerial, ValidBatch};
+use loglane_state::partition::Moment;
 use prost::{Enumeration, Message};
 
 /// The partition id, then the batch exactly as consumers get it.
@@ -16,14 +17,36 @@ const CLEAN: u8 = 4;
 const EXPIRE_PRODUCERS: u8 = 5;
 /// A `u32` length, then a `Transit` message.
 const TRANSIT: u8 = 6;
+/// From format 2. The epoch and the offset at which a marker was decided, and then what follows `APPEND`.
+const MARK: u8 = 7;
+/// From format 2. The partition id, and the offset up to which every replica has compacted it.
+const FORGET_ABORTS: u8 = 8;
 
 pub(super) enum Command<'a> {
-    Append { partition: PartitionId, batch: Batch<'a> },
+    /// With `decided`, the batch is a marker.
+    Append {
+        partition: PartitionId,
+        batch: Batch<'a>,
+        decided: Option<Moment>,
+    },
     Topics(Topics),
-    Trim { partition: PartitionId, start: Offset },
-    Clean { partition: PartitionId, below: Offset },
-    ExpireProducers { now_ms: i64, before_ms: i64 },
+    Trim {
+        partition: PartitionId,
+        start: Offset,
+    },
+    Clean {
+        partition: PartitionId,
+        below: Offset,
+    },
+    ExpireProducers {
+        now_ms: i64,
+        before_ms: i64,
+    },
     Transit(Transit),
+    ForgetAborts {
+        partition: PartitionId,
+        below: Offset,
+    },
 }
 
 /// One step of a partition's move, in the lane that it leaves or enters.
@@ -37,8 +60,8 @@ pub(super) struct Transit {
     #[prost(uint64, tag = "3")]
     pub by: u64,
     #[prost(message, repeated, tag = "4")]
-    pub group_rows: Vec<GroupRow>,
-    /// The partition as it was sealed.
+    pub shard_rows: Vec<ShardRow>,
+    /// The partition as it was sealed, or a page of its aborted transactions.
     #[prost(bytes = "bytes", tag = "5")]
     pub state: Bytes,
     #[prost(int32, tag = "6")]
@@ -48,16 +71,18 @@ pub(super) struct Transit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub(super) enum Step {
     Expect = 0,
-    /// Brings some of an expected partition's groups, all of which may not fit in one entry.
+    /// Brings some of an expected partition's groups or transactions, all of which may not fit in one entry.
     Stow = 1,
     Adopt = 2,
     Seal = 3,
     Release = 4,
+    /// From format 2. Brings some of an expected partition's aborted transactions.
+    StowAborts = 5,
 }
 
-/// A row of the groups in one partition of `__consumer_offsets`.
+/// A row of a coordinator's state in one partition of an internal topic.
 #[derive(Clone, Message)]
-pub(crate) struct GroupRow {
+pub(crate) struct ShardRow {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
     #[prost(bytes = "bytes", tag = "2")]
@@ -87,11 +112,10 @@ impl<'a> Command<'a> {
     /// node's version, so one that does not parse is a broken invariant.
     pub fn take(body: &mut &'a [u8]) -> Self {
         match body.get_u8() {
-            APPEND => {
-                let partition = PartitionId::from_bits(body.get_u64());
-                let batch = Batch::parse(body).expect("an entry holds whole batches");
-                body.advance(batch.bytes().len());
-                Self::Append { partition, batch }
+            APPEND => Self::take_append(body, None),
+            MARK => {
+                let decided = Moment { epoch: LeaderEpoch(body.get_i32()), offset: Offset(body.get_i64()) };
+                Self::take_append(body, Some(decided))
             }
             TOPICS => Self::Topics(take_message(body)),
             TRIM => Self::Trim {
@@ -104,8 +128,20 @@ impl<'a> Command<'a> {
             },
             EXPIRE_PRODUCERS => Self::ExpireProducers { now_ms: body.get_i64(), before_ms: body.get_i64() },
             TRANSIT => Self::Transit(take_message(body)),
+            FORGET_ABORTS => Self::ForgetAborts {
+                partition: PartitionId::from_bits(body.get_u64()),
+                below: Offset(body.get_i64()),
+            },
             kind => panic!("a data lane's entry holds a command of unknown kind {kind}"),
         }
+    }
+
+    #[inline]
+    fn take_append(body: &mut &'a [u8], decided: Option<Moment>) -> Self {
+        let partition = PartitionId::from_bits(body.get_u64());
+        let batch = Batch::parse(body).expect("an entry holds whole batches");
+        body.advance(batch.bytes().len());
+        Self::Append { partition, batch, decided }
     }
 }
 
@@ -119,6 +155,28 @@ pub(super) fn draft_append(
     draft.put_u8(APPEND);
     draft.put_u64(partition.to_bits());
     batch.write_to(draft, base, epoch);
+}
+
+pub(super) fn draft_mark(
+    draft: &mut BytesMut,
+    partition: PartitionId,
+    decided: Moment,
+    marker: &ValidBatch,
+    offset: Offset,
+    epoch: LeaderEpoch,
+) {
+    draft.put_u8(MARK);
+    draft.put_i32(decided.epoch.0);
+    draft.put_i64(decided.offset.0);
+    draft.put_u64(partition.to_bits());
+    marker.write_to(draft, offset, epoch);
+}
+
+/// Drafts that the aborted transactions which end under `below` are forgotten.
+pub(crate) fn draft_forget_aborts(draft: &mut BytesMut, partition: PartitionId, below: Offset) {
+    draft.put_u8(FORGET_ABORTS);
+    draft.put_u64(partition.to_bits());
+    draft.put_i64(below.0);
 }
 
 /// Drafts the creation of each topic's listed partitions, or its deletion if it lists none.

@@ -2,19 +2,22 @@
 
 use bytes::{Bytes, BytesMut};
 use loglane_records::PartitionId;
-use loglane_state::OFFSETS_SERIAL;
 use loglane_state::partition::Standing;
 use loglane_store::IndexWriter;
 
 use super::DataMachine;
-use super::command::{GroupRow, Step, Transit};
+use super::command::{ShardRow, Step, Transit};
 
 pub(crate) fn draft_expect(draft: &mut BytesMut, id: PartitionId, by: u64) {
     Transit::new(Step::Expect, id, by).draft(draft);
 }
 
-pub(crate) fn draft_stow(draft: &mut BytesMut, id: PartitionId, by: u64, group_rows: Vec<GroupRow>) {
-    Transit { group_rows, ..Transit::new(Step::Stow, id, by) }.draft(draft);
+pub(crate) fn draft_stow(draft: &mut BytesMut, id: PartitionId, by: u64, shard_rows: Vec<ShardRow>) {
+    Transit { shard_rows, ..Transit::new(Step::Stow, id, by) }.draft(draft);
+}
+
+pub(crate) fn draft_stow_aborts(draft: &mut BytesMut, id: PartitionId, by: u64, page: Bytes) {
+    Transit { state: page, ..Transit::new(Step::StowAborts, id, by) }.draft(draft);
 }
 
 pub(crate) fn draft_adopt(draft: &mut BytesMut, id: PartitionId, by: u64, state: Bytes, epoch_base: i32) {
@@ -36,24 +39,27 @@ impl DataMachine {
 
     pub(super) fn apply_transit(&mut self, transit: Transit, index: &mut IndexWriter<'_>) {
         let (id, by) = (PartitionId::from_bits(transit.partition), transit.by);
-        let shard = (id.topic == OFFSETS_SERIAL).then_some(id.index);
         match transit.step() {
             Step::Expect if self.partitions.expect(id, by) => self.clear(id, index),
             Step::Release if self.partitions.release(id, by) => self.clear(id, index),
             Step::Stow if self.partitions.standing(id) == Some((Standing::Expected, by)) => {
-                self.shards.stow(id.index, &transit.group_rows);
+                self.shards.stow(id, &transit.shard_rows);
+            }
+            Step::StowAborts => {
+                let stowed = self.partitions.stow_aborts(id, by, &transit.state);
+                stowed.expect("a partition moves between nodes that share a format");
             }
             Step::Adopt => {
                 let adopted = self.partitions.adopt(id, by, &transit.state, transit.epoch_base);
                 if adopted.expect("a partition moves between nodes that share a format") {
                     // The copy may have begun before the old lane last moved the start.
                     self.partitions.get(id).into_iter().for_each(|it| index.trim(id, it.start()));
-                    shard.into_iter().for_each(|index| self.shards.adopt(index));
+                    self.shards.adopt(id);
                 }
             }
             Step::Seal if self.partitions.seal(id, by) => {
                 self.pending.forget(id);
-                shard.into_iter().for_each(|index| self.shards.seal(index));
+                self.shards.seal(id);
                 self.watchers.gone(id);
             }
             Step::Expect | Step::Release | Step::Stow | Step::Seal => {}
@@ -62,8 +68,6 @@ impl DataMachine {
 
     fn clear(&mut self, id: PartitionId, index: &mut IndexWriter<'_>) {
         index.remove(id);
-        if id.topic == OFFSETS_SERIAL {
-            self.shards.release(id.index);
-        }
+        self.shards.release(id);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use loglane_records::{LaneId, LeaderEpoch};
+use loglane_lanes::Lane;
+use loglane_records::{Aborted, LaneId, LeaderEpoch, Offset};
 use loglane_state::Topic;
 use loglane_state::partition::Partition;
 use loglane_store::{Read, Store};
@@ -11,7 +12,8 @@ use rustc_hash::FxHashSet;
 use super::replicas::{Replicas, Role};
 use super::slots::Slot;
 use super::watchers::Inbox;
-use super::{Bounds, Cursor, Fetched, ReadFrom, Served, Subscription, TopicKey, unwatch};
+use super::{Bounds, Cursor, Fetched, Isolation, ReadFrom, Served, Subscription, TopicKey, unwatch};
+use crate::data::DataMachine;
 use crate::offsets::EpochEnd;
 use crate::{Broker, Error};
 
@@ -23,6 +25,31 @@ pub(super) struct Pass {
     findings: Vec<Finding>,
     /// One for each finding that `is_behind`, in order.
     reads: Vec<Read>,
+    /// For those of `reads` that may meet aborted records, in order.
+    doubts: Vec<Doubt>,
+}
+
+/// A read whose aborted transactions are looked up once it is known how far it came.
+struct Doubt {
+    /// Its place among the reads.
+    read: usize,
+    lane: Lane<DataMachine>,
+    /// The first abort from the cursor on, before the read.
+    first: Aborted,
+}
+
+impl Doubt {
+    /// Fails if the partition has forgotten an abort meanwhile, whose records the read may have.
+    fn aborted(&self, read: &Read, next: Offset) -> Result<Vec<Aborted>, Error> {
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::NoAbortedList.is_on() {
+            return Ok(Vec::new());
+        }
+        let machine = self.lane.lock();
+        let aborts = machine.partitions.get(read.partition).map(Partition::aborts);
+        let aborts = aborts.filter(|aborts| aborts.first_from(read.from) == Some(self.first));
+        Ok(aborts.ok_or(Error::NotLeader)?.overlapping(read.from, next))
+    }
 }
 
 struct Finding {
@@ -62,25 +89,27 @@ impl From<Fault> for Error {
 impl Pass {
     /// Finds out where each due partition stands, and watches it from there on.
     pub async fn look(subscription: &mut Subscription, from: ReadFrom) -> Self {
-        let Subscription { broker, slots, due, inbox, zero_copy, .. } = subscription;
+        let Subscription { broker, slots, due, inbox, zero_copy, isolation, .. } = subscription;
         let mut survey = Survey {
             broker,
             inbox,
             from,
             zero_copy: *zero_copy,
+            isolation: *isolation,
             replicas: Replicas::new(broker),
             last_topic: None,
         };
         let mut has_confirmed = false;
         loop {
-            let mut pass = Self { findings: Vec::with_capacity(due.iter().len()), reads: Vec::new() };
+            let findings = Vec::with_capacity(due.iter().len());
+            let mut pass = Self { findings, reads: Vec::new(), doubts: Vec::new() };
             for (place, number) in due.iter().enumerate() {
                 if (place + 1) % TURN_PARTITIONS == 0 {
                     tokio::task::yield_now().await;
                 }
                 let Some(slot) = slots.get_mut(number) else { continue };
                 let reads_before = pass.reads.len();
-                let outcome = survey.look(number, slot, &mut pass.reads);
+                let outcome = survey.look(number, slot, &mut pass);
                 pass.findings.push(Finding {
                     slot: number,
                     outcome,
@@ -117,8 +146,9 @@ impl Pass {
     pub async fn read(&mut self, store: &Store, max_bytes: usize) -> usize {
         let results = store.read(&self.reads, max_bytes).await;
         let behind = self.findings.iter_mut().filter(|finding| finding.is_behind);
-        let mut found_bytes = 0usize;
-        for ((finding, read), result) in behind.zip(&self.reads).zip(results) {
+        let (mut found_bytes, mut doubts) = (0usize, self.doubts.iter().peekable());
+        for (place, ((finding, read), result)) in behind.zip(&self.reads).zip(results).enumerate() {
+            let doubt = doubts.next_if(|doubt| doubt.read == place);
             match (result, &mut finding.outcome) {
                 (Ok(records), Ok(served)) => {
                     // A partition with more than fits has given all it can, though whole batches fall short
@@ -127,6 +157,11 @@ impl Pass {
                     let bytes = if is_full { records.len.max(read.max_bytes) } else { records.len };
                     found_bytes = found_bytes.saturating_add(bytes);
                     served.records = records.chunks;
+                    match doubt.filter(|_| records.len > 0).map(|doubt| doubt.aborted(read, records.next)) {
+                        None => {}
+                        Some(Ok(aborted)) => served.aborted = aborted,
+                        Some(Err(error)) => finding.outcome = Err(error.into()),
+                    }
                 }
                 (Err(error), outcome) => *outcome = Err(Error::unreadable(read.partition, &error).into()),
                 (Ok(_), Err(_)) => unreachable!("only a partition that can be served is read"),
@@ -183,14 +218,15 @@ struct Survey<'a> {
     inbox: &'a Arc<Inbox>,
     from: ReadFrom,
     zero_copy: bool,
+    isolation: Isolation,
     replicas: Replicas<'a>,
     /// Partitions mostly come in runs of one topic.
     last_topic: Option<(TopicKey, Arc<Topic>)>,
 }
 
 impl Survey<'_> {
-    /// Adds to `reads` if the partition has records at its cursor.
-    fn look(&mut self, number: usize, slot: &mut Slot, reads: &mut Vec<Read>) -> Result<Served, Fault> {
+    /// Adds a read to the pass if the partition has records at its cursor.
+    fn look(&mut self, number: usize, slot: &mut Slot, pass: &mut Pass) -> Result<Served, Fault> {
         let topic = resolve(self.broker, &mut self.last_topic, &slot.topic).map_err(Fault::Unknown)?;
         let (id, lane) = topic.partition(slot.partition).ok_or(Fault::Unknown(Error::UnknownPartition))?;
         if slot.watched != Some((lane, id)) {
@@ -205,7 +241,11 @@ impl Survey<'_> {
 
         let mut machine = replica.lane.lock();
         let partition = machine.partitions.get(id).ok_or(Error::NotLeader)?;
-        let bounds = Bounds { log_start: partition.start(), high_watermark: partition.end() };
+        let bounds = Bounds::of(partition);
+        let (below, first_abort) = match self.isolation {
+            Isolation::Uncommitted => (bounds.high_watermark, None),
+            Isolation::Committed => (bounds.last_stable, partition.aborts().first_from(cursor.offset)),
+        };
         let diverged = match (check(cursor, partition, epoch), role) {
             (Ok(None), _) => None,
             (verdict, Role::ConfirmedLeader) => verdict?,
@@ -216,17 +256,30 @@ impl Survey<'_> {
         machine.watchers.watch(id, self.inbox, number);
         drop(machine);
 
-        if diverged.is_none() && cursor.offset < bounds.high_watermark {
-            reads.push(Read {
+        if diverged.is_none() && cursor.offset < below {
+            let doubt = |first| Doubt { read: pass.reads.len(), lane: replica.lane.clone(), first };
+            pass.doubts.extend(first_abort.map(doubt));
+            pass.reads.push(Read {
                 lane: replica.lane.store().clone(),
                 partition: id,
                 from: cursor.offset,
-                below: bounds.high_watermark,
+                below,
                 max_bytes: cursor.max_bytes,
                 zero_copy: self.zero_copy,
             });
         }
-        Ok(Served { bounds, records: Vec::new(), diverged })
+        Ok(Served { bounds, records: Vec::new(), aborted: Vec::new(), diverged })
+    }
+}
+
+impl Bounds {
+    fn of(partition: &Partition) -> Self {
+        let (log_start, high_watermark) = (partition.start(), partition.end());
+        #[cfg(debug_assertions)]
+        if loglane_records::flaw::Flaw::NoStableOffset.is_on() {
+            return Self { log_start, high_watermark, last_stable: high_watermark };
+        }
+        Self { log_start, high_watermark, last_stable: partition.stable() }
     }
 }
 

@@ -123,6 +123,18 @@ impl<'a> Case<'a> {
         if self.past.last().is_some_and(|round| round.ago < patience.stall) {
             return None;
         }
+        // The offset before an open transaction is often the last one's marker, which need not be committed.
+        if let Some(open) =
+            it.open.filter(|open| it.committed.is_some_and(|at| (open.first + -1..=open.first).contains(&at)))
+        {
+            return Some(Finding::Blocked {
+                topic: it.topic.clone(),
+                partition: it.partition,
+                producer: open.producer,
+                offset: open.first,
+                still_for: backlog.still_for,
+            });
+        }
         Some(Finding::Stalled {
             topic: it.topic.clone(),
             partition: it.partition,

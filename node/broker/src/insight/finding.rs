@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_records::Offset;
+use loglane_records::{Offset, ProducerId};
 
 /// A sentence names at most this many partitions or members.
 const NAMED: usize = 8;
@@ -24,6 +24,8 @@ pub enum Finding {
         records: u64,
         still_for: Duration,
     },
+    /// The group has come as far as an open transaction lets a reader of committed records.
+    Blocked { topic: Arc<str>, partition: i32, producer: ProducerId, offset: Offset, still_for: Duration },
     /// No member reads these partitions.
     Unowned { topic: Arc<str>, partitions: Vec<i32>, records: u64 },
     /// There are more members than partitions.
@@ -55,6 +57,12 @@ impl fmt::Display for Finding {
                  with {} unread.",
                 span(*still_for),
                 count(*records, "record")
+            ),
+            Self::Blocked { topic, partition, producer, offset, still_for } => write!(
+                f,
+                "Blocked on partition {partition} of {topic}: producer {producer} has a transaction open at offset \
+                 {offset}, and the group has not moved for {}.",
+                span(*still_for)
             ),
             Self::Unowned { topic, partitions, records } => {
                 let noun = if partitions.len() == 1 { "partition" } else { "partitions" };

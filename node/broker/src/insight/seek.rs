@@ -8,6 +8,7 @@ use loglane_records::Offset;
 use loglane_state::Topic;
 
 use super::sounding::{Probe, Sounding};
+use crate::fetch::Isolation;
 use crate::{Broker, Error};
 
 /// Where a seek goes on each partition.
@@ -54,6 +55,17 @@ pub struct Located {
     pub offset: Offset,
     pub start: Offset,
     pub end: Offset,
+    pub last_stable: Offset,
+}
+
+impl Located {
+    /// The place, or the last stable offset if a reader with this isolation cannot get that far yet.
+    pub fn within(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.offset,
+            Isolation::Committed => self.offset.min(self.last_stable),
+        }
+    }
 }
 
 impl Target {
@@ -82,6 +94,7 @@ impl Broker {
             offset: target.offset_in(&log),
             start: Offset(log.start),
             end: Offset(log.end),
+            last_stable: Offset(log.stable.unwrap_or(log.end)),
         };
         self.sound(probes.collect()).await.into_iter().map(|log| log.map(located)).collect()
     }

@@ -53,6 +53,15 @@ pub(crate) struct Sounding {
     pub record_bytes: u64,
     #[prost(int64, optional, tag = "5")]
     pub offset_at_time: Option<i64>,
+    /// The last stable offset, if a transaction is open.
+    #[prost(int64, optional, tag = "6")]
+    pub stable: Option<i64>,
+    /// That of the oldest open transaction.
+    #[prost(int64, tag = "7")]
+    pub open_producer: i64,
+    /// All that is unread is a transaction's marker. Many consumers never commit past one.
+    #[prost(bool, tag = "8")]
+    pub is_at_last_marker: bool,
 }
 
 #[derive(Message)]
@@ -139,12 +148,24 @@ impl Broker {
                 let (start, at_time, end) = (next(), probe.time_ms.map_or(Some(None), |_| next()), next());
                 let bounds =
                     Sounding { start: start??, end: end??, offset_at_time: at_time?, ..Sounding::default() };
-                self.with_first_unread(topic, probe, bounds).await
+                self.with_first_unread(topic, probe, self.with_open_transaction(topic, probe, bounds)?).await
             };
             answers.push(Answer { sounding: sounding.await });
             tokio::task::coop::consume_budget().await;
         }
         Some(Answers { answers }.encode_to_vec().into())
+    }
+
+    fn with_open_transaction(&self, topic: &Topic, probe: &Probe, bounds: Sounding) -> Option<Sounding> {
+        let (id, lane) = topic.partition(probe.partition)?;
+        let lane = self.lane(lane)?;
+        let machine = lane.lock();
+        let partition = machine.partitions.get(id)?;
+        let (stable, open) = (partition.stable().0, partition.oldest_open());
+        Some(match open.filter(|_| stable < bounds.end) {
+            Some(open) => Sounding { stable: Some(stable), open_producer: open.producer.0, ..bounds },
+            None => bounds,
+        })
     }
 
     /// Looks at the batch's header only, so nothing is decompressed.
@@ -164,6 +185,7 @@ impl Broker {
         Some(Sounding {
             unread_time_ms: Some(batch.max_timestamp()).filter(|&time| time >= 0),
             record_bytes: batch.bytes().len() as u64 / batch.record_count().max(1) as u64,
+            is_at_last_marker: batch.is_control() && batch.last_offset() + 1 == below,
             ..bounds
         })
     }

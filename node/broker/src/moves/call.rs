@@ -10,7 +10,7 @@ use prost::{Enumeration, Message};
 
 use crate::Broker;
 use crate::calls::Desk;
-use crate::data::GroupRow;
+use crate::data::ShardRow;
 
 /// Goes up when an older node would misread a call.
 const FORMAT: u32 = 1;
@@ -29,12 +29,15 @@ pub(super) struct Call {
     to: u32,
     #[prost(message, repeated, tag = "5")]
     pub cargo: Vec<Cargo>,
-    /// For `GroupRows`: the last key of the page before.
+    /// For `ShardRows`: the last key of the page before.
     #[prost(bytes = "bytes", tag = "6")]
     pub after: Bytes,
     /// For `Release`: a version of the metadata in which the partitions have left.
     #[prost(uint64, tag = "7")]
     pub version: u64,
+    /// For `Aborts`: the offset from which markers are wanted.
+    #[prost(int64, tag = "8")]
+    pub aborts_from: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -42,8 +45,9 @@ pub(super) enum Ask {
     // Of the old lane's leader.
     Survey = 0,
     Seal = 1,
-    GroupRows = 2,
+    ShardRows = 2,
     Release = 3,
+    Aborts = 7,
     // Of each replica of the new lane.
     CopyAhead = 4,
     CopyRest = 5,
@@ -78,7 +82,12 @@ pub(super) struct Answer {
     #[prost(message, repeated, tag = "3")]
     pub sealed: Vec<Sealed>,
     #[prost(message, repeated, tag = "4")]
-    pub group_rows: Vec<GroupRow>,
+    pub shard_rows: Vec<ShardRow>,
+    /// For `Aborts`: some pages, and where to ask for more unless they are the last.
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub abort_pages: Vec<Bytes>,
+    #[prost(int64, optional, tag = "6")]
+    pub more_aborts_from: Option<i64>,
 }
 
 #[derive(Message)]
@@ -88,6 +97,8 @@ pub(super) struct Sealed {
     /// The partition's epoch in the old lane's present term.
     #[prost(int32, tag = "2")]
     pub epoch: i32,
+    #[prost(bool, tag = "3")]
+    pub has_aborts: bool,
 }
 
 impl Call {
@@ -143,7 +154,8 @@ impl Broker {
         let answer = match Ask::try_from(call.ask).ok()? {
             Ask::Survey => self.survey(&call),
             Ask::Seal => self.seal(&call).await,
-            Ask::GroupRows => self.sealed_group_rows(&call),
+            Ask::ShardRows => self.sealed_shard_rows(&call),
+            Ask::Aborts => self.sealed_aborts(&call),
             Ask::Release => self.release(&call).await,
             Ask::CopyAhead => self.copy_ahead(&call).await,
             Ask::CopyRest => self.copy_rest(&call).await,

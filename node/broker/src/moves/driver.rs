@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use loglane_lanes::{Lane, Leader};
 use loglane_records::{LaneId, LeaderEpoch};
-use loglane_state::OFFSETS_SERIAL;
+use loglane_state::is_internal;
 use loglane_state::metadata::{Advance, Stage, Step};
 use loglane_state::partition::Standing;
 
@@ -98,18 +98,24 @@ impl Broker {
     async fn adopt(&self, convoy: &Convoy, cargo: &[Cargo]) -> Option<()> {
         let sources = self.nodes_of(convoy.from)?;
         let Answer { cargo, sealed, .. } = self.ask_old_leader(convoy.call(Ask::Seal, cargo)).await?;
-        let groups =
-            cargo.iter().filter(|it| it.id().topic == OFFSETS_SERIAL).map(|it| self.stow_groups(convoy, it));
+        let shards =
+            cargo.iter().filter(|it| is_internal(it.id().topic)).map(|it| self.stow_shard(convoy, it));
         let (copied, stowed) =
-            tokio::join!(self.ask_majority(convoy.call(Ask::CopyRest, &cargo)), join_all(groups));
+            tokio::join!(self.ask_majority(convoy.call(Ask::CopyRest, &cargo)), join_all(shards));
         stowed.into_iter().chain([copied]).collect::<Option<()>>()?;
+
+        let aborts = cargo.iter().zip(&sealed).filter(|(_, sealed)| sealed.has_aborts);
+        join_all(aborts.map(|(it, _)| self.stow_aborts(convoy, it)))
+            .await
+            .into_iter()
+            .collect::<Option<()>>()?;
 
         let adopt = self.commit_step(&convoy.to, |leader| {
             // No replica could ever get the records of a topic that has been deleted meanwhile.
             self.at_stage(leader, cargo.clone(), Stage::Sealing).filter(|left| left.len() == cargo.len())?;
             let term = LeaderEpoch::from(leader.term()).0;
             leader.require(cargo.iter().map(Cargo::holding), convoy.from, &sources);
-            for (it, Sealed { state, epoch }) in cargo.iter().zip(sealed) {
+            for (it, Sealed { state, epoch, .. }) in cargo.iter().zip(sealed) {
                 let epoch_base = (epoch.saturating_add(EPOCH_JUMP) - term).max(1);
                 transit::draft_adopt(leader.split().1, it.id(), it.by, state, epoch_base);
             }
@@ -120,10 +126,10 @@ impl Broker {
         Some(())
     }
 
-    async fn stow_groups(&self, convoy: &Convoy, it: &Cargo) -> Option<()> {
-        let mut call = convoy.call(Ask::GroupRows, std::slice::from_ref(it));
+    async fn stow_shard(&self, convoy: &Convoy, it: &Cargo) -> Option<()> {
+        let mut call = convoy.call(Ask::ShardRows, std::slice::from_ref(it));
         loop {
-            let rows = self.ask_old_leader(call.clone()).await?.group_rows;
+            let rows = self.ask_old_leader(call.clone()).await?.shard_rows;
             let Some(last) = rows.last() else { return Some(()) };
             call.after = last.key.clone();
             let stow = self.commit_step(&convoy.to, |leader| {
@@ -131,6 +137,22 @@ impl Broker {
                 Some(())
             });
             stow.await?;
+        }
+    }
+
+    async fn stow_aborts(&self, convoy: &Convoy, it: &Cargo) -> Option<()> {
+        let mut call = convoy.call(Ask::Aborts, std::slice::from_ref(it));
+        loop {
+            let Answer { abort_pages, more_aborts_from, .. } = self.ask_old_leader(call.clone()).await?;
+            let stow = self.commit_step(&convoy.to, |leader| {
+                for page in abort_pages {
+                    transit::draft_stow_aborts(leader.split().1, it.id(), it.by, page);
+                }
+                Some(())
+            });
+            stow.await?;
+            let Some(from) = more_aborts_from else { return Some(()) };
+            call.aborts_from = from;
         }
     }
 

@@ -1,6 +1,7 @@
 //! The old lane's part in a move. Its leader answers.
 
 use loglane_lanes::Machine;
+use loglane_records::Offset;
 use loglane_state::partition::Standing;
 
 use super::call::{Answer, Call, Cargo, Sealed};
@@ -9,6 +10,8 @@ use crate::data::transit;
 
 /// About how much state goes into one answer, and so into one entry of the new lane.
 const STATE_BYTES: usize = 4 << 20;
+/// The same for aborted transactions, which are many for their size.
+const ABORT_BYTES: usize = 256 << 10;
 
 impl Broker {
     /// Says how far the partitions reach at the moment.
@@ -39,19 +42,38 @@ impl Broker {
                 let state = partition.encode();
                 bytes += state.len();
                 answer.cargo.push(Cargo::of(machine.holding(it.id())?, it.by));
-                answer.sealed.push(Sealed { state: state.into(), epoch: partition.epoch(term).0 });
+                let (epoch, has_aborts) = (partition.epoch(term).0, !partition.aborts().is_empty());
+                answer.sealed.push(Sealed { state: state.into(), epoch, has_aborts });
             }
         }
         Some(answer)
     }
 
-    /// The next page of the groups in a sealed partition. It is empty after the last.
-    pub(super) fn sealed_group_rows(&self, call: &Call) -> Option<Answer> {
+    /// The next page of the coordinator's state in a sealed partition. It is empty after the last.
+    pub(super) fn sealed_shard_rows(&self, call: &Call) -> Option<Answer> {
         let (lane, it) = (self.lane(call.old_lane())?, call.cargo.first()?);
         let machine = lane.lock();
         machine.partitions.standing(it.id()).filter(|standing| *standing == (Standing::Sealed, it.by))?;
         let mut answer = Answer::new();
-        answer.group_rows = machine.shards.sealed_rows(it.id().index, &call.after, STATE_BYTES);
+        answer.shard_rows = machine.shards.sealed_rows(it.id(), &call.after, STATE_BYTES);
+        Some(answer)
+    }
+
+    /// The next pages of a sealed partition's aborted transactions.
+    pub(super) fn sealed_aborts(&self, call: &Call) -> Option<Answer> {
+        let (lane, it) = (self.lane(call.old_lane())?, call.cargo.first()?);
+        let machine = lane.lock();
+        machine.partitions.standing(it.id()).filter(|standing| *standing == (Standing::Sealed, it.by))?;
+        let aborts = machine.partitions.find(it.id())?.aborts();
+        let (mut answer, mut from, mut bytes) = (Answer::new(), Offset(call.aborts_from), 0);
+        while let Some((page, next)) = aborts.page_from(from) {
+            if bytes >= ABORT_BYTES {
+                answer.more_aborts_from = Some(from.0);
+                break;
+            }
+            (from, bytes) = (next, bytes + page.len());
+            answer.abort_pages.push(page.into());
+        }
         Some(answer)
     }
 

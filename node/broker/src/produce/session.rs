@@ -76,6 +76,7 @@ impl ProduceSession {
                 | Error::UnknownPartition
                 | Error::NotEnoughReplicas { .. }
                 | Error::DiskFull
+                | Error::Unverified
                 | Error::Batch(BatchError::Corrupt(_))
         );
         if is_retried {
@@ -84,10 +85,17 @@ impl ProduceSession {
     }
 
     /// Refuses a batch, whose producer the partition does not know, if it may pass one that was not stored.
-    pub(super) fn admit_first(&self, write: &Write, batch: Batch<'_>) -> Result<(), Error> {
+    pub(super) fn admit_first(
+        &self,
+        write: &Write,
+        batch: Batch<'_>,
+        starts_at_zero: bool,
+    ) -> Result<(), Error> {
         match batch.base_sequence() {
             0 => Ok(()),
-            got if self.is_strict => Err(SequenceError::OutOfOrder { got, expected: 0 }.into()),
+            got if self.is_strict || starts_at_zero => {
+                Err(SequenceError::OutOfOrder { got, expected: 0 }.into())
+            }
             _ if self.awaits_earlier_batch(write, batch) => Err(Error::NotLeader),
             _ => Ok(()),
         }

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_coordination::Deadlines;
+use loglane_coordination::codec::MAX_STRING_BYTES;
+
 use super::members::Member;
 use super::{Group, Join, Joined, JoinedMember, Phase};
-use crate::codec::MAX_STRING_BYTES;
 use crate::context::Config;
-use crate::deadlines::Deadlines;
 use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::history::Cause;

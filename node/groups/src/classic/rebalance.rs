@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Group, Phase};
-use crate::deadlines::MIN_PATIENCE;
+use crate::MIN_PATIENCE;
 use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::history::{Cause, Story};

@@ -26,11 +26,17 @@ impl Group {
     }
 
     /// Decides whether `who` may commit offsets. A member's commit also counts as a heartbeat.
-    pub fn admit_commit(&mut self, who: Identity<'_>, step: &Step<'_>) -> Result<(), Error> {
+    pub fn admit_commit(
+        &mut self,
+        who: Identity<'_>,
+        is_pending: bool,
+        step: &Step<'_>,
+    ) -> Result<(), Error> {
         let id = self.current_member(who)?;
         // While joining, members still own their partitions and commit before they give them up.
-        // While syncing, they have the new generation but do not know what they own in it.
-        if matches!(self.phase, Phase::Syncing) {
+        // While syncing, they have the new generation but do not know what they own in it. Kafka lets a
+        // producer commit even so, and its clients do not expect this error.
+        if matches!(self.phase, Phase::Syncing) && !is_pending {
             return Err(Error::RebalanceInProgress);
         }
         self.renew_session(&id, step);

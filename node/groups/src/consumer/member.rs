@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use loglane_assignors::Assignor;
+use loglane_coordination::Deadlines;
 use rustc_hash::FxHashSet;
 
 use super::Partition;
 use super::receipt::Receipt;
 use super::record::{self, Current, Details};
 use super::stream::Feed;
-use crate::deadlines::{Deadlines, MIN_PATIENCE};
+use crate::MIN_PATIENCE;
 use crate::record::Part;
 use crate::roster::{Named, Roster};
 use crate::step::Step;

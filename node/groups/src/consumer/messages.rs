@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use loglane_coordination::codec::MAX_STRING_BYTES;
 use loglane_records::TopicId;
 
 use super::Partition;
-use crate::codec::MAX_STRING_BYTES;
 use crate::context::Config;
 use crate::error::Error;
 use crate::view::TopicPartitions;

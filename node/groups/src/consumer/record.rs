@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use loglane_assignors::Assignor;
+use loglane_coordination::codec::{
+    LOGLANE_TAG, Malformed, Reader, new_value, open_value, put_compact, put_compact_nullable, put_millis,
+    put_tagged_field, put_varint,
+};
 use loglane_records::{TopicId, TopicSerial};
 
 use super::Partition;
 use super::stream::{StreamDetails, StreamState};
 use crate::classic::Protocol;
-use crate::codec::{
-    Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_tagged_field, put_varint,
-};
 use crate::history::Story;
-use crate::record::{LOGLANE_TAG, new_value, open_value};
 use crate::step::Counts;
 
 const VERSION: i16 = 0;

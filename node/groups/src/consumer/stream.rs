@@ -132,6 +132,7 @@ impl Group {
         self.members.present(id).feed.is_informed = true;
         let Member { current, act_by, .. } = self.members.get(id).expect("it has been identified");
         let (offsets, topics) = (step.committed_offsets(&self.id), self.subscriptions.topics());
+        let unstable = step.log.unapplied.unstable_of(&self.id, step.log.stored);
         let list = |partitions: &BTreeMap<Partition, i32>| {
             let holdings = partitions.keys().filter_map(|partition @ (id, index)| {
                 let topic = topics.get(id).or(self.dropped_topics.get(id))?;
@@ -143,6 +144,7 @@ impl Group {
                     epoch: current.ownership_epoch(partition)?,
                     committed,
                     position: committed.max(current.stream.acknowledged.get(partition).copied()),
+                    is_unstable: unstable.contains(&(topic.name.clone(), index.cast_signed())),
                 })
             });
             holdings.collect()

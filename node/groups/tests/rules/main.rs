@@ -4,4 +4,5 @@ mod limits;
 mod mixed;
 mod schedules;
 mod script;
+mod transactions;
 mod world;

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes};
 use loglane_assignors::Assignor;
+use loglane_coordination::{Now, Producer, Record, Replicated};
 use loglane_groups::classic::{Identity, Join, Protocol};
 use loglane_groups::consumer::Heartbeat;
 use loglane_groups::consumer::stream::{Attach, Interest};
 use loglane_groups::{
-    Catalog, Commit, Committer, Config, Context, Coordinator, Now, Rebalance, Record, Reply, Shard, Timing,
+    Catalog, Commit, Committer, Config, Context, Coordinator, Effects, Rebalance, Reply, Shard, Timing,
     TopicInfo, Waiter,
 };
-use loglane_records::{LeaderEpoch, Offset, TopicId, TopicSerial};
+use loglane_records::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicSerial};
 use uuid::Uuid;
 
 pub const GROUP: &str = "g";
@@ -39,6 +40,7 @@ pub struct World {
 
 struct Uncommitted {
     records: Vec<Record>,
+    pending: Option<(Producer, Vec<Record>)>,
     replies: Vec<(Waiter, Reply)>,
 }
 
@@ -80,15 +82,14 @@ impl World {
         let cx = Context { now: self.now(), config: &self.config, catalog: &self.topics };
         let mut coordinator = self.leader.coordinate(cx);
         let outcome = rule(&mut coordinator);
-        let effects = coordinator.finish();
-        self.rebalances.extend(effects.rebalances.into_iter().map(|(_, it)| it));
+        let Effects { records, pending, replies, rebalances } = coordinator.finish();
+        self.rebalances.extend(rebalances.into_iter().map(|(_, it)| it));
         match self.uncommitted.back_mut() {
-            _ if !effects.records.is_empty() => {
-                self.uncommitted
-                    .push_back(Uncommitted { records: effects.records, replies: effects.replies });
+            _ if !records.is_empty() || pending.is_some() => {
+                self.uncommitted.push_back(Uncommitted { records, pending, replies });
             }
-            Some(newest) => newest.replies.extend(effects.replies),
-            None => self.replies.extend(effects.replies),
+            Some(newest) => newest.replies.extend(replies),
+            None => self.replies.extend(replies),
         }
         outcome
     }
@@ -100,6 +101,12 @@ impl World {
             self.leader.apply(&record.key, record.value.as_deref()).unwrap();
             self.follower.apply(&record.key, record.value.as_deref()).unwrap();
         }
+        if let Some((producer, records)) = &batch.pending {
+            for Record { key, value } in records {
+                self.leader.apply_pending(producer.id, key, value.as_ref().unwrap()).unwrap();
+                self.follower.apply_pending(producer.id, key, value.as_ref().unwrap()).unwrap();
+            }
+        }
         self.committed_batches += 1;
         self.committed_records += batch.records.len();
         self.replies.extend(batch.replies);
@@ -108,6 +115,13 @@ impl World {
 
     pub fn commit_all(&mut self) {
         while self.commit_one() {}
+    }
+
+    /// Commits all that is written, and then a marker.
+    pub fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+        self.commit_all();
+        self.leader.apply_marker(producer, outcome);
+        self.follower.apply_marker(producer, outcome);
     }
 
     pub fn is_all_committed(&self) -> bool {

@@ -220,6 +220,7 @@ fn finding(finding: &insight::Finding) -> Finding {
         insight::Finding::Waiting { member, .. } => ("waiting", Some(member)),
         insight::Finding::Churning { .. } => ("churning", None),
         insight::Finding::Stalled { member, .. } => ("stalled", Some(member)),
+        insight::Finding::Blocked { .. } => ("blocked", None),
         insight::Finding::Unowned { .. } => ("unowned", None),
         insight::Finding::Crowded { .. } => ("crowded", None),
     };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use loglane_broker::Error::NotLeader;
+use loglane_broker::fetch::Isolation;
 use loglane_broker::insight::Target;
 use loglane_proto::v1::place::Place as Kind;
 use loglane_proto::v1::{
@@ -23,10 +24,11 @@ use crate::forward::{Local, Retries};
 
 pub(super) async fn list(shared: &Shared, request: ListOffsetsRequest) -> Result<ListOffsetsResponse, Error> {
     let target = target(request.place, "place")?;
+    let isolation = if request.stable { Isolation::Committed } else { Isolation::Uncommitted };
     let partitions = choose(shared, &request.topic, request.partitions).await?;
     let located = shared.broker.locate(partitions.clone(), target).await;
     let answers = partitions.iter().zip(located).map(|((_, partition), located)| {
-        answer(*partition, located.map(|located| located.offset).reported())
+        answer(*partition, located.map(|located| located.within(isolation)).reported())
     });
     Ok(ListOffsetsResponse { partitions: answers.collect() })
 }

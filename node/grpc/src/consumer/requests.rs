@@ -6,6 +6,7 @@ use loglane_broker::consume::{
     Chosen, Exit, Interest, MESSAGE_BYTES, Mark, Options, Plan, PlanMember, Request, Reset, Share, Source,
     Start, Target,
 };
+use loglane_broker::fetch::Isolation;
 use loglane_proto::v1::{self, Error, ResetPolicy, consume_request, seek_target, start};
 
 /// Of a group, an instance, a client or an assignor.
@@ -98,6 +99,7 @@ fn options(start: &v1::Start) -> Result<Options, Error> {
         window_bytes: or(start.window_bytes, 4 << 20),
         max_message_bytes: max_message_bytes.min(MAX_MESSAGE_BYTES) as usize,
         is_raw: start.raw,
+        isolation: if start.read_uncommitted { Isolation::Uncommitted } else { Isolation::Committed },
     })
 }
 

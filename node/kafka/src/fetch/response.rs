@@ -5,10 +5,10 @@ use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::fetch_response::NodeEndpoint;
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use loglane_broker::Error;
-use loglane_broker::fetch::{Fetched, Served, TopicKey};
+use loglane_broker::fetch::{Bounds, Fetched, Served, TopicKey};
 use loglane_broker::offsets::EpochEnd;
 use loglane_io::Chunk;
-use loglane_records::{LeaderEpoch, NodeId};
+use loglane_records::{Aborted, LeaderEpoch, NodeId};
 use loglane_state::metadata::Node;
 
 use super::FIRST_WITH_FOLLOWERS;
@@ -93,8 +93,9 @@ impl Encoder<'_> {
     fn served(&mut self, served: &mut Served, referral: Option<NodeId>) {
         if referral.is_some() {
             served.records.clear();
+            served.aborted.clear();
         }
-        self.fields(0, served.bounds.high_watermark.0, served.bounds.log_start.0, referral);
+        self.fields(0, Some(served.bounds), &served.aborted, referral);
         self.body.bytes_len(served.records.iter().map(Chunk::len).sum());
         for chunk in served.records.drain(..) {
             self.body.push(chunk);
@@ -114,7 +115,7 @@ impl Encoder<'_> {
             }
             code => code,
         };
-        self.fields(code.code(), -1, -1, None);
+        self.fields(code.code(), None, &[], None);
         self.body.bytes_len(0);
         let Some((leader, epoch)) = self.hint(topic, partition, error) else { return self.body.no_tags() };
         self.only_tag(CURRENT_LEADER_TAG, 4 + 4 + 1);
@@ -132,20 +133,32 @@ impl Encoder<'_> {
     }
 
     /// A partition's fields between its index and its records.
-    fn fields(&mut self, error_code: i16, high_watermark: i64, log_start: i64, referral: Option<NodeId>) {
+    fn fields(
+        &mut self,
+        error_code: i16,
+        bounds: Option<Bounds>,
+        aborted: &[Aborted],
+        referral: Option<NodeId>,
+    ) {
         let version = self.cx.version;
+        let [high_watermark, last_stable, log_start] =
+            bounds.map_or([-1; 3], |it| [it.high_watermark.0, it.last_stable.0, it.log_start.0]);
         let buf = self.body.buf();
         buf.put_i16(error_code);
         buf.put_i64(high_watermark);
-        // Without transactions every offset is stable, and none is aborted.
-        buf.put_i64(high_watermark);
+        buf.put_i64(last_stable);
         if version >= FIRST_WITH_LOG_START {
             buf.put_i64(log_start);
         }
         match (self.is_read_committed, version >= FIRST_FLEXIBLE) {
-            (true, _) => self.body.count(0),
+            (true, _) => self.body.count(aborted.len()),
             (false, true) => self.body.varint(0), // Null.
             (false, false) => buf.put_i32(-1),
+        }
+        for Aborted { producer, first, .. } in aborted {
+            self.body.buf().put_i64(producer.0);
+            self.body.buf().put_i64(first.0);
+            self.body.no_tags();
         }
         if version >= FIRST_WITH_FOLLOWERS {
             self.body.buf().put_i32(referral.map_or(-1, |node| node.0));

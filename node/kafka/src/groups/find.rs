@@ -5,7 +5,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 
 use super::text;
 use crate::context::Context;
-use crate::error::{Code, code};
+use crate::error::Code;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -16,28 +16,31 @@ pub(crate) async fn find_coordinator(
 ) -> FindCoordinatorResponse {
     let is_batch = cx.version >= 4;
     let keys = if is_batch { request.coordinator_keys } else { vec![request.key] };
-    let nobody = |code: i16, why: &str| {
+    let nobody = |code: Code, why: &str| {
         let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
-        nobody.with_error_code(code).with_error_message(Some(text(why)))
+        nobody.with_error_code(code.code()).with_error_message(Some(text(why)))
     };
-    let mut found: Vec<Coordinator> = if request.key_type == GROUP_KEY {
-        let groups: Vec<&str> = keys.iter().map(|key| &**key).collect();
-        let nodes = cx.broker.find_group_coordinators(&groups).await.into_iter().map(|node| match node {
-            Ok(node) => Coordinator::default()
-                .with_node_id(BrokerId(node.id().0))
-                .with_host(text(&node.host))
-                .with_port(node.port)
-                .with_error_message(None),
-            Err(error) => nobody(code(&error), &error.to_string()),
-        });
-        nodes.collect()
-    } else if request.key_type == TRANSACTION_KEY {
-        // librdkafka retries INVALID_REQUEST until its timeout, and never shows the reason.
-        let code = Code::TransactionalIdAuthorizationFailed.code();
-        vec![nobody(code, "Loglane does not support transactions"); keys.len()]
-    } else {
+    let names: Vec<&str> = keys.iter().map(|key| &**key).collect();
+    let nodes = match request.key_type {
+        GROUP_KEY => Some(cx.broker.find_group_coordinators(&names).await),
+        TRANSACTION_KEY => Some(cx.broker.find_transaction_coordinators(&names).await),
+        _ => None,
+    };
+    let mut found: Vec<Coordinator> = match nodes {
+        Some(nodes) => Vec::from_iter(nodes.into_iter().map(|node| {
+            match node {
+                Ok(node) => Coordinator::default()
+                    .with_node_id(BrokerId(node.id().0))
+                    .with_host(text(&node.host))
+                    .with_port(node.port)
+                    .with_error_message(None),
+                Err(error) => nobody(Code::CoordinatorNotAvailable, &error.to_string()),
+            }
+        })),
         // Not COORDINATOR_NOT_AVAILABLE, on which a client would wait for ever.
-        vec![nobody(Code::InvalidRequest.code(), "only groups have coordinators"); keys.len()]
+        None => {
+            vec![nobody(Code::InvalidRequest, "only groups and transactions have coordinators"); keys.len()]
+        }
     };
 
     let response = FindCoordinatorResponse::default();

@@ -15,11 +15,12 @@ use loglane_records::TopicId;
 
 use super::{outcome_code, text};
 use crate::context::Context;
-use crate::error::code;
+use crate::error::{Code, code};
 
 pub(crate) async fn offset_fetch(cx: Context<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= 8 {
-        return OffsetFetchResponse::default().with_groups(fetch(&cx, request.groups).await);
+        return OffsetFetchResponse::default()
+            .with_groups(fetch(&cx, request.groups, request.require_stable).await);
     }
     let topics = request.topics.map(|topics| {
         let batched = topics.into_iter().map(|topic| {
@@ -30,7 +31,7 @@ pub(crate) async fn offset_fetch(cx: Context<'_>, request: OffsetFetchRequest) -
         batched.collect()
     });
     let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
-    let answer = fetch(&cx, vec![group]).await.swap_remove(0);
+    let answer = fetch(&cx, vec![group], request.require_stable).await.swap_remove(0);
     let topics = answer.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
@@ -45,7 +46,11 @@ pub(crate) async fn offset_fetch(cx: Context<'_>, request: OffsetFetchRequest) -
     OffsetFetchResponse::default().with_error_code(answer.error_code).with_topics(topics.collect())
 }
 
-async fn fetch(cx: &Context<'_>, mut groups: Vec<OffsetFetchRequestGroup>) -> Vec<OffsetFetchResponseGroup> {
+async fn fetch(
+    cx: &Context<'_>,
+    mut groups: Vec<OffsetFetchRequestGroup>,
+    wants_stable: bool,
+) -> Vec<OffsetFetchResponseGroup> {
     // Each thing is answered once: four bytes that ask again could otherwise cost kilobytes.
     let mut seen = HashSet::new();
     groups.retain(|group| seen.insert(group.group_id.clone()));
@@ -60,7 +65,11 @@ async fn fetch(cx: &Context<'_>, mut groups: Vec<OffsetFetchRequestGroup>) -> Ve
     }
     let queries: Vec<_> = groups.iter().map(query).collect();
     let outcomes = cx.broker.fetch_offsets(&queries).await;
-    groups.into_iter().zip(outcomes).map(|(group, outcome)| answer(cx, group, outcome)).collect()
+    groups
+        .into_iter()
+        .zip(outcomes)
+        .map(|(group, outcome)| answer(cx, group, outcome, wants_stable))
+        .collect()
 }
 
 fn query(group: &OffsetFetchRequestGroup) -> OffsetQuery<'_> {
@@ -82,10 +91,17 @@ fn answer(
     cx: &Context<'_>,
     asked: OffsetFetchRequestGroup,
     outcome: Result<Vec<TopicOffsets>, Error>,
+    wants_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id);
-    let topic = |asked: OffsetFetchRequestTopics, partitions: Vec<(i32, Option<Committed>)>, code: i16| {
-        let partitions = partitions.into_iter().map(|(index, committed)| partition(index, committed, code));
+    let topic = |asked: OffsetFetchRequestTopics, found: TopicOffsets, code: i16| {
+        let partitions = found.partitions.into_iter().map(|(index, committed)| {
+            if wants_stable && found.unstable.contains(&index) {
+                partition(index, None, Code::UnstableOffsetCommit.code())
+            } else {
+                partition(index, committed, code)
+            }
+        });
         OffsetFetchResponseTopics::default()
             .with_name(asked.name)
             .with_topic_id(asked.topic_id)
@@ -97,7 +113,7 @@ fn answer(
                 let is_known = cx.version < 10 || !asked.name.is_empty();
                 let code =
                     if is_known { 0 } else { outcome_code(Err(loglane_groups::Error::UnknownTopicId)) };
-                topic(asked, found.partitions, code)
+                topic(asked, found, code)
             });
             response.with_topics(topics.collect())
         }
@@ -107,7 +123,7 @@ fn answer(
                 if cx.version >= 10 {
                     named.topic_id = cx.broker.topic(&found.topic)?.id.0;
                 }
-                Some(topic(named, found.partitions, 0))
+                Some(topic(named, found, 0))
             });
             response.with_topics(topics.collect())
         }
@@ -115,7 +131,7 @@ fn answer(
         (Err(error), Some(asked)) if cx.version < 2 => {
             let topics = asked.into_iter().map(|asked| {
                 let partitions = asked.partition_indexes.iter().map(|&index| (index, None)).collect();
-                topic(asked, partitions, code(&error))
+                topic(asked, TopicOffsets { partitions, ..TopicOffsets::default() }, code(&error))
             });
             response.with_topics(topics.collect())
         }

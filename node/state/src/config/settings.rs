@@ -127,7 +127,50 @@ settings! {
     transfer_bytes_per_second: u64 = "replica.transfer.bytes.per.second", Long(1, i64::MAX), "104857600";
     /// The largest request. A larger one closes its connection.
     socket_request_max_bytes: usize = "socket.request.max.bytes", Int(1, i32::MAX), "104857600";
+    /// The longest transaction timeout that a producer may ask for.
+    transaction_max_timeout: Duration = "transaction.max.timeout.ms", Int(1, i32::MAX), "900000";
+    /// How often coordinators look for transactional ids that have expired.
+    transactional_id_check_interval: Duration = "transaction.remove.expired.transaction.cleanup.interval.ms",
+        Int(1, i32::MAX), "3600000";
+    /// Partitions of __transaction_state, read when the first transactional producer needs it.
+    transaction_log_partitions: i32 = "transaction.state.log.num.partitions", Int(1, 10_000), "50";
+    /// Replicas of __transaction_state. Unless set, 3 or the number of nodes if that is less.
+    transaction_log_replication_factor: Option<i16> = "transaction.state.log.replication.factor",
+        Short(1, i16::MAX);
+    /// How long a transactional id is remembered after its last transaction.
+    transactional_id_expiration: Duration = "transactional.id.expiration.ms", Int(1, i32::MAX), "604800000";
 }
+
+/// Kafka's settings for transactions whose every allowed value holds without being read.
+const TRANSACTION_PROMISES: [Definition; 4] = [
+    Definition::new(
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        Int(1, i32::MAX),
+        "10000",
+        "The longest that a transaction may outlive its timeout. It is aborted on time, whatever the value.",
+    ),
+    Definition::new(
+        "transaction.partition.verification.enable",
+        Boolean,
+        "true",
+        "Whether a partition checks that it is part of a transaction before it takes its records.",
+    )
+    .only(&["true"], "an unverified write could leave a transaction open for ever"),
+    Definition::new(
+        "transaction.state.log.min.isr",
+        Int(1, i32::MAX),
+        "2",
+        "The fewest replicas that must have a write to __transaction_state, if it has that many.",
+    )
+    .only(&["1", "2"], "a coordinator waits for a majority of the replicas, and for no more"),
+    Definition::new(
+        "transaction.two.phase.commit.enable",
+        Boolean,
+        "false",
+        "Whether producers may take part in two-phase commits.",
+    )
+    .only(&["false"], "every transaction ends by its timeout"),
+];
 
 const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const SELECTOR: Definition =
@@ -249,7 +292,13 @@ impl Default for Settings {
 
 /// Every broker setting.
 pub(super) fn table() -> impl Iterator<Item = Definition> + Clone {
-    TABLE.iter().copied().chain(shared::topic_defaults()).chain(shared::THROTTLES).chain([SELECTOR])
+    TABLE
+        .iter()
+        .copied()
+        .chain(shared::topic_defaults())
+        .chain(shared::THROTTLES)
+        .chain([SELECTOR])
+        .chain(TRANSACTION_PROMISES)
 }
 
 /// A field's type, made from a value that its row has checked.

@@ -7,7 +7,7 @@ use loglane_records::NodeId;
 
 use super::RefusalKind::{InvalidConfig, InvalidRequest};
 use super::format::{BadFormat, Change, ClusterRecord, SettingsRecord, TopicRecord};
-use super::plan::{OFFSETS_CONFIGS, Plan};
+use super::plan::{INTERNAL_CONFIGS, Plan};
 use super::{Metadata, Node, Refusal, Roster, SettingsChange, TopicChange, TopicRef};
 use crate::config::{ConfigError, Overrides, Settings, SharedSettings, TopicConfig};
 
@@ -47,7 +47,7 @@ impl Metadata {
 
     pub(super) fn plan_topic_change(&self, change: &TopicChange) -> Result<Plan, Refusal> {
         let topic = self.existing(&TopicRef::by_name(&change.topic))?;
-        let fixed = if topic.internal { &OFFSETS_CONFIGS[..] } else { &[] };
+        let fixed = if topic.internal { &INTERNAL_CONFIGS[..] } else { &[] };
         let before = match change.replace {
             true => Overrides::parse(fixed.iter().copied()).map_err(invalid)?,
             false => topic.overrides.clone(),

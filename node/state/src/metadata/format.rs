@@ -11,7 +11,7 @@ use crate::Topic;
 
 /// The newest format that this build reads. It goes up when older code would misread a command or a row of any
 /// lane. A cluster writes the newest that all its nodes read: see [`super::Metadata::format`].
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A command or a row that this build cannot read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -12,15 +12,16 @@ use super::placement::{Placement, Roster};
 use super::topics::metric_name;
 use super::{Action, Metadata, NewPartitions, NewTopic, Outcome, Refusal, Request, TopicRef};
 use crate::config::{Overrides, excerpt};
-use crate::topic::{MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, Topic};
+use crate::topic::{
+    MAX_PARTITIONS, OFFSETS_SERIAL, OFFSETS_TOPIC, TRANSACTIONS_SERIAL, TRANSACTIONS_TOPIC, Topic,
+};
 
 /// Names that Kafka gives a meaning. A user's topic must not take one.
-const RESERVED: [&str; 4] =
-    [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", "__cluster_metadata"];
+const RESERVED: [&str; 4] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state", "__cluster_metadata"];
 
-/// The configs of `__consumer_offsets` that neither a default nor a user can change, since other values could
+/// The configs of internal topics that neither a default nor a user can change, since other values could
 /// lose, loosen or block commits.
-pub(super) const OFFSETS_CONFIGS: [(&str, &str); 4] = [
+pub(super) const INTERNAL_CONFIGS: [(&str, &str); 4] = [
     ("cleanup.policy", "compact"),
     ("compression.type", "producer"),
     ("flush.messages", "1"),
@@ -73,6 +74,7 @@ impl Metadata {
             Action::CancelDecommission(node) => self.plan_stay(NodeId(*node), roster),
             Action::Tend(tend) => Ok(self.plan_tending(tend, roster)),
             Action::EnsureOffsetsTopic(()) => self.plan_offsets_topic(id, roster),
+            Action::EnsureTransactionsTopic(()) => self.plan_transactions_topic(id, roster),
             Action::ReserveProducerIds(count) => Ok(Plan {
                 change: Some(Change::NextProducerId(self.next_producer_id + i64::from(*count))),
                 outcome: Outcome { first_producer_id: self.next_producer_id, ..Outcome::default() },
@@ -126,18 +128,37 @@ impl Metadata {
     }
 
     fn plan_offsets_topic(&self, id: Uuid, roster: &Roster) -> Result<Plan, Refusal> {
-        if let Some(topic) = self.topic_by_serial(OFFSETS_SERIAL) {
+        let shape = (self.settings.offsets_topic_partitions, self.settings.offsets_topic_replication_factor);
+        self.plan_internal_topic(id, (OFFSETS_SERIAL, OFFSETS_TOPIC), shape, roster)
+    }
+
+    fn plan_transactions_topic(&self, id: Uuid, roster: &Roster) -> Result<Plan, Refusal> {
+        if self.format() < 2 {
+            return Err(InvalidRequest.because("transactions can be used once every node is upgraded"));
+        }
+        let shape =
+            (self.settings.transaction_log_partitions, self.settings.transaction_log_replication_factor);
+        self.plan_internal_topic(id, (TRANSACTIONS_SERIAL, TRANSACTIONS_TOPIC), shape, roster)
+    }
+
+    fn plan_internal_topic(
+        &self,
+        id: Uuid,
+        (serial, name): (TopicSerial, &str),
+        (count, asked_factor): (i32, Option<i16>),
+        roster: &Roster,
+    ) -> Result<Plan, Refusal> {
+        if let Some(topic) = self.topic_by_serial(serial) {
             return Ok(Plan { outcome: self.outcome(&TopicRecord::from(&**topic), &[]), ..Plan::default() });
         }
-        let asked = self.settings.offsets_topic_replication_factor;
-        let factor = asked.map(|factor| roster.check_factor(factor.into())).transpose()?;
-        let (mut placement, count) = (Placement::new(self, roster), self.settings.offsets_topic_partitions);
+        let factor = asked_factor.map(|factor| roster.check_factor(factor.into())).transpose()?;
+        let mut placement = Placement::new(self, roster);
         let record = TopicRecord {
-            serial: OFFSETS_SERIAL.0,
-            name: OFFSETS_TOPIC.into(),
+            serial: serial.0,
+            name: name.into(),
             id: id.as_bytes().to_vec(),
             lanes: placement.spread(count as usize, factor.unwrap_or(roster.default_factor()), 0)?,
-            configs: OFFSETS_CONFIGS.map(|(name, value)| (name.into(), value.into())).into(),
+            configs: INTERNAL_CONFIGS.map(|(name, value)| (name.into(), value.into())).into(),
             replication: factor.map(|factor| factor as u32),
             ..TopicRecord::default()
         };

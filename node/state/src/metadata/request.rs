@@ -17,7 +17,7 @@ pub struct Request {
     pub id: Vec<u8>,
     #[prost(bool, tag = "2")]
     pub validate_only: bool,
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub action: Option<Action>,
 }
 
@@ -56,6 +56,9 @@ pub enum Action {
     CancelDecommission(i32),
     #[prost(message, tag = "17")]
     Tend(Tend),
+    /// Makes `__transaction_state`, unless it exists.
+    #[prost(message, tag = "18")]
+    EnsureTransactionsTopic(()),
 }
 
 impl Request {

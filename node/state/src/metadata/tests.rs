@@ -330,9 +330,9 @@ fn a_newer_format_is_refused_and_leaves_the_state() {
     let before = metadata.rows();
     let mut newer = before.clone();
     newer[0].1 = format::HeadRecord { format: FORMAT + 1, ..Default::default() }.encode_to_vec();
-    assert!(metadata.restore(newer).unwrap_err().to_string().contains("format 2"));
+    assert!(metadata.restore(newer).unwrap_err().to_string().contains("format 3"));
     let command = Command { format: FORMAT + 1, ..Default::default() }.encode_length_delimited_to_vec();
-    assert!(metadata.apply(&command).unwrap_err().to_string().contains("format 2"));
+    assert!(metadata.apply(&command).unwrap_err().to_string().contains("format 3"));
     assert_eq!(metadata.rows(), before);
 }
 

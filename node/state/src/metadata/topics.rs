@@ -9,7 +9,7 @@ use super::Metadata;
 use super::format::{self, BadFormat, TopicRecord};
 use super::rows::Key;
 use crate::config::{Overrides, TopicConfig};
-use crate::topic::{Mark, OFFSETS_SERIAL, Topic};
+use crate::topic::{Mark, Topic, is_internal};
 
 impl Metadata {
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -24,14 +24,14 @@ impl Metadata {
         self.topics.get(&serial)
     }
 
-    /// Oldest first.
+    /// In order of serial, so users' topics come oldest first.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics.values()
     }
 
     /// Whether the topic existed and is gone. One that this node has not heard of yet is not deleted.
     pub fn is_deleted(&self, serial: TopicSerial) -> bool {
-        serial != OFFSETS_SERIAL && serial < self.next_serial && !self.topics.contains_key(&serial)
+        !is_internal(serial) && serial < self.next_serial && !self.topics.contains_key(&serial)
     }
 
     pub(super) fn change_topic(&mut self, mut record: TopicRecord) -> Result<(), BadFormat> {
@@ -40,7 +40,9 @@ impl Metadata {
             record.version = self.version;
         }
         self.put_topic(&record)?;
-        self.next_serial = self.next_serial.max(TopicSerial(serial.0 + 1));
+        if !is_internal(serial) {
+            self.next_serial = self.next_serial.max(TopicSerial(serial.0 + 1));
+        }
         if record.unpin {
             let marks = &mut self.topic_mut(serial)?.marks;
             marks.iter_mut().for_each(|mark| mark.pinned = false);
@@ -69,7 +71,7 @@ impl Metadata {
             replication: record.replication.map(u16::try_from).transpose().map_err(BadFormat::new)?,
             config: TopicConfig::new(&overrides, &self.settings),
             overrides,
-            internal: serial == OFFSETS_SERIAL,
+            internal: is_internal(serial),
             version: record.version,
         };
         if let Some(old) = self.topics.remove(&serial).map(Arc::unwrap_or_clone) {

@@ -276,10 +276,7 @@ fn group_too_large_for_one_entry_is_refused_and_the_lane_goes_on() {
 }
 
 #[test]
-fn only_groups_have_coordinators() {
-    let cluster = Cluster::shared();
-    for (key_type, expected) in [(1, Code::TransactionalIdAuthorizationFailed), (2, Code::InvalidRequest)] {
-        let request = FindCoordinatorRequest::default().with_key("id".into()).with_key_type(key_type);
-        assert_eq!(error(cluster.any().call(3, &request).error_code), Some(expected));
-    }
+fn share_groups_have_no_coordinator() {
+    let request = FindCoordinatorRequest::default().with_key("id".into()).with_key_type(2);
+    assert_eq!(error(Cluster::shared().any().call(3, &request).error_code), Some(Code::InvalidRequest));
 }

@@ -1,4 +1,5 @@
-use loglane_records::Offset;
+use loglane_records::{Offset, ProducerId};
+use loglane_state::partition::Open;
 
 use super::*;
 use crate::insight::Backlog;
@@ -12,6 +13,7 @@ fn lag(partitions: &[(Option<&str>, u64, u64)]) -> Lag {
         owner: owner.map(Into::into),
         committed: Some(Offset(7)),
         end: Ok(Offset(7) + records as i64),
+        open: None,
         backlog: Some(Backlog { records, still_for: Duration::from_secs(still), ..Backlog::default() }),
     };
     Lag { partitions: partitions.iter().zip(0..).map(partition).collect() }
@@ -31,6 +33,21 @@ fn words(case: Case<'_>) -> Vec<String> {
 }
 
 const HEALTHY: [&str; 0] = [];
+
+#[test]
+fn a_group_that_stands_before_an_open_transaction_is_blocked_by_its_producer() {
+    let words_with = |first| {
+        let mut lag = lag(&[(Some("a"), 12, 300)]);
+        lag.partitions[0].open = Some(Open { producer: ProducerId(42), first: Offset(first) });
+        words(case(&["a"], &lag)).remove(0)
+    };
+    assert_eq!(
+        words_with(7),
+        "Blocked on partition 0 of orders: producer 42 has a transaction open at offset 7, and the group has not \
+         moved for 5 minutes."
+    );
+    assert!(words_with(15).starts_with("Stalled"));
+}
 
 #[test]
 fn a_group_that_moves_or_has_nothing_to_read_is_healthy() {

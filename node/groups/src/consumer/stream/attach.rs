@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use loglane_assignors::Assignor;
+use loglane_coordination::codec::MAX_STRING_BYTES;
 
 use super::{Attach, Attached, Caller, Interest, StreamDetails};
-use crate::codec::MAX_STRING_BYTES;
 use crate::consumer::Group;
 use crate::consumer::heartbeat::{Admission, sorted_names};
 use crate::consumer::member::Member;

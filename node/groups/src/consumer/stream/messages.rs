@@ -171,6 +171,9 @@ pub struct Holding {
     /// The greater of that and of what the member has acknowledged.
     #[prost(int64, optional, tag = "6")]
     pub position: Option<i64>,
+    /// An open transaction may yet change the committed offset, so reading must not begin.
+    #[prost(bool, tag = "7")]
+    pub is_unstable: bool,
 }
 
 /// Whether two ownership epochs of a partition differ by no more than seeks.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Plan, PlanMember, PlanRequest, Share};
+use crate::MIN_PATIENCE;
 use crate::consumer::member::Member;
 use crate::consumer::{Group, Partition};
-use crate::deadlines::MIN_PATIENCE;
 use crate::step::Step;
 
 /// A plan that a member has been asked for. A new coordinator asks again.

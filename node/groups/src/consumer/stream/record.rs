@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use loglane_coordination::codec::{
+    Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_varint,
+};
 
-use crate::codec::{Malformed, Reader, put_compact, put_compact_nullable, put_millis, put_varint};
 use crate::consumer::Partition;
 
 /// What only a stream member says about itself.

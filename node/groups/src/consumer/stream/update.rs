@@ -6,9 +6,9 @@ use std::sync::Arc;
 use loglane_records::Offset;
 
 use super::{Caller, Exit, Interest, Mark, Refusal, Update, Updated};
+use crate::MIN_PATIENCE;
 use crate::consumer::Group;
 use crate::consumer::heartbeat::Admission;
-use crate::deadlines::MIN_PATIENCE;
 use crate::effects::Reply;
 use crate::error::Error;
 use crate::history::Cause;

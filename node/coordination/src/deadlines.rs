@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-/// A client may ask for a rebalance timeout of 0, but no member can answer in no time.
-pub(crate) const MIN_PATIENCE: Duration = Duration::from_millis(100);
+use std::time::Instant;
 
 /// Every commit and heartbeat puts a deadline off, so that only notes the new time. The key keeps its
 /// place in the queue until the old time comes.
 #[derive(Default)]
-pub(crate) struct Deadlines {
+pub struct Deadlines {
     by_time: BTreeSet<(Instant, Arc<str>)>,
     by_key: HashMap<Arc<str>, Deadline>,
 }

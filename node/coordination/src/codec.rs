@@ -1,4 +1,4 @@
-//! Kafka's primitive encodings, as far as group records and subscriptions use them.
+//! Kafka's primitive encodings, as far as coordinators' records and subscriptions use them.
 
 use std::time::Duration;
 
@@ -7,14 +7,17 @@ use loglane_records::TopicId;
 use uuid::Uuid;
 
 /// The longest string that Kafka's formats can hold.
-pub(crate) const MAX_STRING_BYTES: usize = i16::MAX as usize;
+pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// The tagged field that holds what Loglane adds to a record. Kafka's tags count up from 0.
+pub const LOGLANE_TAG: usize = 0x4c4c;
 
 /// Bytes that are not what their format prescribes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("malformed group record")]
+#[error("malformed coordinator record")]
 pub struct Malformed;
 
-pub(crate) struct Reader<'a>(pub &'a [u8]);
+/// The bytes that have yet to be read.
+pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
@@ -113,23 +116,41 @@ impl<'a> Reader<'a> {
 
     /// Reads past a struct's tagged fields, and returns the one with the tag `wanted`.
     pub fn tagged_field(&mut self, wanted: usize) -> Result<Option<Reader<'a>>, Malformed> {
-        let mut found = None;
+        self.tagged_fields([wanted]).map(|[found]| found)
+    }
+
+    /// The same for several tags.
+    pub fn tagged_fields<const N: usize>(
+        &mut self,
+        wanted: [usize; N],
+    ) -> Result<[Option<Self>; N], Malformed> {
+        let mut found = [const { None }; N];
         for _ in 0..self.varint()? {
             let (tag, len) = (self.varint()?, self.varint()?);
             let field = self.take(len)?;
-            if tag == wanted {
-                found = Some(Reader(field));
+            if let Some(place) = wanted.iter().position(|it| *it == tag) {
+                found[place] = Some(Reader(field));
             }
         }
         Ok(found)
     }
 }
 
+/// Every value starts with its version.
+pub fn new_value(version: i16) -> BytesMut {
+    BytesMut::from(&version.to_be_bytes()[..])
+}
+
+pub fn open_value(bytes: &[u8], version: i16) -> Result<Reader<'_>, Malformed> {
+    let mut value = Reader(bytes);
+    if value.i16()? == version { Ok(value) } else { Err(Malformed) }
+}
+
 fn text(bytes: &[u8]) -> Result<&str, Malformed> {
     str::from_utf8(bytes).map_err(|_| Malformed)
 }
 
-pub(crate) fn put_varint(out: &mut BytesMut, mut value: usize) {
+pub fn put_varint(out: &mut BytesMut, mut value: usize) {
     while value >= 0x80 {
         out.put_u8(value as u8 | 0x80);
         value >>= 7;
@@ -137,28 +158,28 @@ pub(crate) fn put_varint(out: &mut BytesMut, mut value: usize) {
     out.put_u8(value as u8);
 }
 
-pub(crate) fn put_millis(out: &mut BytesMut, duration: Duration) {
+pub fn put_millis(out: &mut BytesMut, duration: Duration) {
     out.put_i32(i32::try_from(duration.as_millis()).unwrap_or(i32::MAX));
 }
 
-pub(crate) fn put_string(out: &mut BytesMut, string: &str) {
+pub fn put_string(out: &mut BytesMut, string: &str) {
     out.put_i16(i16::try_from(string.len()).expect("names are checked on arrival"));
     out.put_slice(string.as_bytes());
 }
 
-pub(crate) fn put_compact(out: &mut BytesMut, bytes: &[u8]) {
+pub fn put_compact(out: &mut BytesMut, bytes: &[u8]) {
     put_varint(out, bytes.len() + 1);
     out.put_slice(bytes);
 }
 
-pub(crate) fn put_compact_nullable(out: &mut BytesMut, string: Option<&str>) {
+pub fn put_compact_nullable(out: &mut BytesMut, string: Option<&str>) {
     match string {
         Some(string) => put_compact(out, string.as_bytes()),
         None => put_varint(out, 0),
     }
 }
 
-pub(crate) fn put_tagged_field(out: &mut BytesMut, tag: usize, field: &[u8]) {
+pub fn put_tagged_field(out: &mut BytesMut, tag: usize, field: &[u8]) {
     put_varint(out, tag);
     put_varint(out, field.len());
     out.put_slice(field);
