@@ -39,6 +39,8 @@ pub(crate) struct Log {
     stopped: bool,
     salt: Salt,
     segment_bytes: u64,
+    /// The size of the file that the writer has made ready.
+    pub next_segment_bytes: u64,
     open: GroupBuilder,
     full: VecDeque<Group>,
     waiters: VecDeque<(Position, Waiter)>,
@@ -49,7 +51,7 @@ pub(crate) struct Log {
 
 impl Log {
     /// Continues a log that is durable up to `end`, in the next segment.
-    pub fn resume(end: Position, lanes: LaneLogs, salt: Salt, options: &Options) -> Self {
+    pub fn resume(end: Position, lanes: LaneLogs, salt: Salt, segment_bytes: u64, options: &Options) -> Self {
         let mut log = Self {
             lanes,
             tail: Tail::new(options.tail_cache_bytes),
@@ -59,7 +61,8 @@ impl Log {
             ends: [(Instant::now(), end)].into(),
             stopped: false,
             salt,
-            segment_bytes: options.segment_bytes,
+            segment_bytes,
+            next_segment_bytes: segment_bytes,
             open: GroupBuilder::new(end),
             full: VecDeque::new(),
             waiters: VecDeque::new(),
@@ -177,6 +180,7 @@ impl Log {
 
     fn start_segment(&mut self) {
         let previous_end = self.end();
+        self.segment_bytes = self.next_segment_bytes;
         self.open.move_to(Position::new(previous_end.segment() + 1, 0));
         self.put_header(Frame::Start { previous_end }, 0, 0);
     }

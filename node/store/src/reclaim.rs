@@ -17,7 +17,7 @@ use crate::store::Shared;
 use crate::{Checkpoint, Error, Store, damage};
 
 /// Dead bytes are put up with to this share of the live ones.
-const WASTE_PERCENT: u64 = 15;
+const WASTE_PERCENT: u64 = 10;
 
 /// A file that lost records more recently than this may be about to die by itself.
 const SETTLE: Duration = Duration::from_secs(30);
@@ -90,9 +90,8 @@ impl Store {
         }
 
         // A full disk has room for one pack at a time, so the cheapest go first. Otherwise neighbours do.
-        let is_short = !shared.room.has(shared.options.segment_bytes);
-        let group_bytes =
-            if is_short { shared.options.pack_bytes() as u64 } else { shared.options.segment_bytes };
+        let is_short = !shared.room.has(shared.segment_bytes());
+        let group_bytes = if is_short { shared.options.pack_bytes() as u64 } else { shared.segment_bytes() };
         if !is_short {
             victims.sort_unstable_by_key(|victim| victim.number);
         }
@@ -171,7 +170,7 @@ impl Plan {
             if !is_pack(number) && number >= end.segment() {
                 let pays = (is_short || occupancy.deleted.is_some())
                     && file.is_sparse()
-                    && len >= shared.options.segment_bytes / 16;
+                    && len >= shared.segment_bytes() / 16;
                 plan.seals |= number == end.segment() && (pays || file.is_overdue);
             } else if with_entries.contains(&number) {
                 plan.held.extend((file.is_sparse() || file.is_overdue).then_some(number));
@@ -194,7 +193,7 @@ impl Plan {
         let allowed = if is_short { 0 } else { live_bytes / 100 * WASTE_PERCENT };
         let mut waste: u64 = files.iter().map(Candidate::waste).sum();
         for file in files {
-            let slack = if file.is_settled { 0 } else { shared.options.segment_bytes };
+            let slack = if file.is_settled { 0 } else { shared.segment_bytes() };
             // A byte freed costs at most three bytes copied.
             let pays = 3 * file.waste() > file.live_bytes && waste > allowed + slack;
             if pays

@@ -39,7 +39,7 @@ pub struct Options {
     pub tail_cache_bytes: usize,
     /// Memory for RocksDB's block cache and write buffers.
     pub index_cache_bytes: usize,
-    /// The size of a log file, up to 2 GiB. Reads that miss the tail cache are faster from a full one, so
+    /// The largest log file, up to 2 GiB. Reads that miss the tail cache are faster from a full one, so
     /// it is best no larger than that cache. A small disk gets files of 1/64 of its size.
     pub segment_bytes: u64,
     /// The free space below which [`Store::has_room`] is false; at most an eighth of the disk.
@@ -58,6 +58,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Space is set aside and given back by whole segments, so a store that holds little takes smaller ones.
+    pub(crate) fn segment_bytes_for(&self, live_bytes: u64) -> u64 {
+        (live_bytes / 32).next_multiple_of(1 << 20).max(16 << 20).min(self.segment_bytes)
+    }
+
     /// How much one step of a rewrite reads, and so about the most that a pack holds.
     pub(crate) fn pack_bytes(&self) -> usize {
         (self.segment_bytes as usize / 4).clamp(BLOCK, 16 << 20)
@@ -287,12 +292,13 @@ fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc
         saved.indexes.entry(lane).or_default();
     }
     let ledger = Ledger::new(saved.sequence, saved.files);
+    let segment_bytes = options.segment_bytes_for(ledger.live_bytes());
     let shared = Arc::new(Shared {
         progress: AtomicU64::new(saved.logs.progress),
         live_bytes: AtomicU64::new(ledger.live_bytes()),
         rewritten_bytes: AtomicU64::new(0),
         scrubbed_bytes: AtomicU64::new(0),
-        log: Mutex::new(Log::resume(end, saved.logs, salt, &options)),
+        log: Mutex::new(Log::resume(end, saved.logs, salt, segment_bytes, &options)),
         indexes: Mutex::new(
             saved.indexes.into_iter().map(|(id, index)| (id, Arc::new(index.into()))).collect(),
         ),
@@ -313,11 +319,16 @@ fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc
         cold_reads: Arc::new(Semaphore::new(COLD_READS)),
         readers: Mutex::default(),
     });
-    let output = Output::create(&shared, segment, salt)?;
+    let output = Output::create(&shared, segment, salt, segment_bytes)?;
     Ok((shared.clone(), Writer::new(shared, salt, segment, output)))
 }
 
 impl Shared {
+    /// The size that a new segment should have.
+    pub fn segment_bytes(&self) -> u64 {
+        self.options.segment_bytes_for(self.live_bytes.load(Ordering::Relaxed))
+    }
+
     pub fn index(&self, lane: LaneId) -> Arc<Mutex<Index>> {
         self.indexes.lock().entry(lane).or_default().clone()
     }

@@ -32,16 +32,17 @@ const FULL_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Output {
     file: Arc<dyn WriteFile>,
     allocated: u64,
+    /// The size that it is meant to reach.
+    whole: u64,
 }
 
 impl Output {
     /// On a disk that is short of room the file starts empty, and grows by steps. It blocks.
-    pub fn create(shared: &Shared, number: u32, salt: Salt) -> Result<Self, Error> {
+    pub fn create(shared: &Shared, number: u32, salt: Salt, whole: u64) -> Result<Self, Error> {
         shared.room.measure()?;
-        let whole = shared.options.segment_bytes;
         let allocated = if shared.room.has(whole) { whole } else { 0 };
         shared.room.make(allocated)?;
-        Ok(Self { file: shared.segments.create(number, salt, allocated)?, allocated })
+        Ok(Self { file: shared.segments.create(number, salt, allocated)?, allocated, whole })
     }
 }
 
@@ -62,6 +63,8 @@ struct Write {
     writing: Writing,
     end: Position,
     progress: u64,
+    /// If it is the first in its segment, what was set aside for the segment before.
+    allocated_before: Option<u64>,
 }
 
 impl Writer {
@@ -159,7 +162,8 @@ impl Writer {
 
     async fn start(&mut self, group: Group) -> Result<(), Error> {
         self.zeros.clear_up_to(group.end).await.map_err(|cause| self.unwritable(self.segment, cause))?;
-        if group.start.segment() != self.segment {
+        let allocated_before = (group.start.segment() != self.segment).then_some(self.output.allocated);
+        if allocated_before.is_some() {
             let spare = self.spare.take().unwrap_or_else(|| self.make_spare());
             self.output = joined(spare).await?;
             self.segment += 1;
@@ -168,16 +172,17 @@ impl Writer {
             self.grow(group.end.offset()).await?;
         }
         let writing = self.output.file.clone().write(group.start.offset(), group.pieces);
-        self.writes.push_back(Write { writing, end: group.end, progress: group.progress });
+        self.writes.push_back(Write { writing, end: group.end, progress: group.progress, allocated_before });
         self.zeros.follow(&self.output.file, group.end, group.end.since(group.start), self.output.allocated);
-        if self.spare.is_none() && group.end.offset() > self.shared.options.segment_bytes / 4 * 3 {
+        if self.spare.is_none() && group.end.offset() > self.output.whole / 4 * 3 {
             self.spare = Some(self.make_spare());
         }
         Ok(())
     }
 
     fn finish(&mut self, written: std::io::Result<()>) -> Result<(), Error> {
-        let Write { end, progress, .. } = self.writes.pop_front().expect("a write has finished");
+        let Write { end, progress, allocated_before, .. } =
+            self.writes.pop_front().expect("a write has finished");
         written.map_err(|cause| self.unwritable(end.segment(), cause))?;
         self.shared.segments.note_end(end);
         self.shared.progress.store(progress, Ordering::Release);
@@ -185,9 +190,7 @@ impl Writer {
         let before = std::mem::replace(&mut log.durable, end);
         log.tail.evict(end);
         drop(log);
-        let whole = self.shared.options.segment_bytes;
-        if before.segment() < end.segment()
-            && (1..whole - whole / 32).contains(&before.offset())
+        if allocated_before.is_some_and(|bytes| (1..bytes - bytes / 32).contains(&before.offset()))
             && self.shortening.as_ref().is_none_or(JoinHandle::is_finished)
         {
             let shared = self.shared.clone();
@@ -216,8 +219,11 @@ impl Writer {
     }
 
     fn make_spare(&self) -> JoinHandle<Result<Output, Error>> {
-        let (number, salt) = (self.segment + 1, self.salt);
-        tokio::spawn(with_room(self.shared.clone(), move |shared| Output::create(shared, number, salt)))
+        let (number, salt, whole) = (self.segment + 1, self.salt, self.shared.segment_bytes());
+        self.shared.log.lock().next_segment_bytes = whole;
+        tokio::spawn(with_room(self.shared.clone(), move |shared| {
+            Output::create(shared, number, salt, whole)
+        }))
     }
 }
 
