@@ -9,4 +9,5 @@ mod hazards;
 mod model;
 mod reads;
 mod recovery;
+mod space;
 mod support;
