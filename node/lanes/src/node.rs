@@ -122,6 +122,7 @@ impl Node {
             self.link.directory.announce_waiting(id, false);
             self.link.directory.announce(id, None);
             core.raft.shutdown().await.ok();
+            core.shared.state.lock().is_discarded = true;
         }
         self.store.lane(id).discard().await
     }

@@ -40,6 +40,8 @@ pub(crate) struct State<M: ?Sized> {
     chain: Option<ProposalId>,
     /// What the last checkpoint captured; `None` when the next one has to replace every row.
     captured: Option<Option<LogId>>,
+    /// openraft's tasks outlive its shutdown, and must leave a discarded lane's store alone.
+    pub is_discarded: bool,
     pub proposals: Proposals,
     pub copies: Copies,
     pub machine: M,
@@ -70,8 +72,8 @@ pub(crate) fn stored_meta(rows: &[Row]) -> Result<SnapshotMeta, BadRow> {
 
 impl<M: Machine> State<M> {
     pub fn recover(machine: M, rows: Vec<Row>) -> Result<Self, BadRow> {
-        let (meta, proposals, copies) = Default::default();
-        let mut state = Self { meta, chain: None, captured: None, proposals, copies, machine };
+        let (meta, is_discarded, proposals, copies) = Default::default();
+        let mut state = Self { meta, chain: None, captured: None, is_discarded, proposals, copies, machine };
         state.copies.forfeited =
             OwnRow::find(&rows)?.forfeited.into_iter().map(PartitionId::from_bits).collect();
         state.restore(rows)?;
@@ -93,6 +95,9 @@ impl<M: Machine + ?Sized> State<M> {
     }
 
     fn apply(&mut self, entry: Entry, store: &LaneStore) {
+        if self.is_discarded {
+            return;
+        }
         let id = codec::entry_id(entry.log_id);
         self.meta.last_log_id = Some(entry.log_id);
         if self.proposals.term().is_some_and(|own| own < id.term) {
@@ -130,6 +135,9 @@ impl<M: Machine + ?Sized> State<M> {
 
     /// Adds the lane to a checkpoint, and returns the last entry that this covers.
     pub fn capture(&mut self, store: &LaneStore, checkpoint: &mut Checkpoint) -> Option<LogId> {
+        if self.is_discarded {
+            return None;
+        }
         self.tidy_copies(store);
         let forfeited = self.copies.forfeited.iter().map(|partition| partition.to_bits()).collect();
         let own = OwnRow { meta: (&self.meta).into(), chain: self.chain, forfeited }.encode_to_vec();

@@ -152,3 +152,20 @@ async fn what_arrives_while_entries_are_in_flight_becomes_one_entry() {
     let (_, gathered) = leader.applier.shared.change(|state| state.proposals.next().unwrap());
     assert_eq!(gathered.body(), b"abc"[..]);
 }
+
+#[tokio::test]
+async fn an_entry_that_raft_hands_over_after_its_lane_was_discarded_leaves_no_trace() {
+    let mut leader = Leader::new().await;
+    let (_, payload) = leader.propose(b'a');
+    let log_id = codec::log_id(EntryId { term: Term(1), index: LogIndex(leader.next_index) });
+    let Applier { shared, store } = &leader.applier;
+    let (shared, store) = (shared.clone(), store.clone());
+    shared.state.lock().is_discarded = true;
+    shared.store.discard().await.unwrap();
+
+    leader.applier.apply(stream::iter([Ok((Entry { log_id, payload }, None))])).await.unwrap();
+    let mut checkpoint = store.checkpoint().await;
+    shared.state.lock().capture(&shared.store, &mut checkpoint);
+    checkpoint.commit().await.unwrap();
+    assert_eq!((leader.bodies(), shared.store.rows().unwrap()), (vec![], vec![]));
+}
