@@ -9,5 +9,6 @@ mod hazards;
 mod model;
 mod reads;
 mod recovery;
+mod space;
 mod support;
 mod transactions;
