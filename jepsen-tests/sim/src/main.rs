@@ -31,6 +31,8 @@ use crate::world::World;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SCRATCH: &str = "/dev/shm";
+/// A debug build polls a client and the node that it calls on one stack, in very large frames.
+const STACK_BYTES: usize = 16 << 20;
 /// What the wall clock shows as a run starts.
 const FIRST_DAY: Duration = Duration::from_secs(1_800_000_000);
 const WALL_CLOCK_STEP: Duration = Duration::from_millis(20);
@@ -79,7 +81,9 @@ fn main() -> ExitCode {
         Command::Run { seeds, jobs } => campaign::run(seeds, jobs),
         Command::Replay { seed, log, scratch } => {
             // A new thread has drawn nothing at random yet.
-            std::thread::spawn(move || report(&simulate(seed, &log, scratch))).join().unwrap_or(false)
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+            let run = thread.spawn(move || report(&simulate(seed, &log, scratch)));
+            run.expect("a thread starts").join().unwrap_or(false)
         }
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -230,7 +230,8 @@ impl Caller {
             Target::Group => guess.coordinator(world, GROUP).await,
             Target::Leader(key) => guess.leader(world, &world.partition(key)).await,
         };
-        let answer = world.ask(node, |broker| self.serve(broker, request)).await;
+        // Boxed, since every caller would hold its large state many times over.
+        let answer = world.ask(node, |broker| Box::pin(self.serve(broker, request))).await;
         guess.learn(&answer);
         answer
     }
