@@ -33,6 +33,8 @@ pub struct Summary {
     /// Commits of members that were turned down.
     fenced: usize,
     transactions: Transactions,
+    /// Calls from which librdkafka did not return.
+    abandoned_calls: usize,
     /// The longest wait for service while a majority could talk.
     longest_outage: Duration,
 }
@@ -47,8 +49,8 @@ struct Transactions {
     copied: usize,
 }
 
-pub fn write(plan: &Plan, history: &History, anomalies: &[Anomaly]) -> Result<()> {
-    let summary = Summary::of(history, anomalies);
+pub fn write(plan: &Plan, history: &History, anomalies: &[Anomaly], abandoned_calls: usize) -> Result<()> {
+    let summary = Summary { abandoned_calls, ..Summary::of(history, anomalies) };
     fs::write(plan.out.join("history.json"), serde_json::to_vec(history)?)?;
     fs::write(plan.out.join("history.edn"), Edn(history).to_string())?;
     fs::write(
@@ -118,6 +120,7 @@ impl Summary {
         self.polled += other.polled;
         self.commits += other.commits;
         self.fenced += other.fenced;
+        self.abandoned_calls += other.abandoned_calls;
         self.transactions.committed += other.transactions.committed;
         self.transactions.aborted += other.transactions.aborted;
         self.transactions.unknown += other.transactions.unknown;
@@ -138,7 +141,7 @@ impl fmt::Display for Summary {
             f,
             "; {} faults in force for {} s of {} s; {} sends and {} commits acknowledged, {} commits fenced, \
              {} records polled; {committed} transactions committed, {aborted} aborted and {unknown} in doubt, \
-             {copied} records copied; longest outage {:.1} s",
+             {copied} records copied; {} hung client calls; longest outage {:.1} s",
             self.faults.values().sum::<usize>(),
             self.under_fault.as_secs(),
             self.scheduled.as_secs(),
@@ -146,6 +149,7 @@ impl fmt::Display for Summary {
             self.commits,
             self.fenced,
             self.polled,
+            self.abandoned_calls,
             self.longest_outage.as_secs_f64()
         )
     }

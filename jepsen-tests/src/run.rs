@@ -1,7 +1,7 @@
 //! One run, from an empty sandbox to its report.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,6 +23,8 @@ pub struct Run {
     pub cluster: Cluster,
     /// While this is set, one member of each group does nothing.
     pub consumer_paused: AtomicBool,
+    /// How often librdkafka did not return from a call.
+    pub abandoned_calls: AtomicUsize,
     over: AtomicBool,
 }
 
@@ -41,14 +43,16 @@ impl Run {
 pub async fn run(plan: Plan) -> Result<()> {
     let recorder = Arc::new(Recorder::new());
     let cluster = Cluster::found(&plan, recorder.clone()).await?;
-    let run = Arc::new(Run { plan, recorder, cluster, consumer_paused: false.into(), over: false.into() });
+    let (consumer_paused, abandoned_calls, over) = Default::default();
+    let run = Arc::new(Run { plan, recorder, cluster, consumer_paused, abandoned_calls, over });
     tokio::select! {
         error = run.cluster.supervise() => return Err(error),
         driven = drive(&run) => driven?,
     }
     run.cluster.look_for_panics()?;
     let history = run.recorder.history();
-    report::write(&run.plan, &history, &loglane_checkers::check(&history, run.plan.recovery))
+    let anomalies = loglane_checkers::check(&history, run.plan.recovery);
+    report::write(&run.plan, &history, &anomalies, run.abandoned_calls.load(Ordering::Relaxed))
 }
 
 async fn drive(run: &Arc<Run>) -> Result<()> {
@@ -87,7 +91,8 @@ async fn drive(run: &Arc<Run>) -> Result<()> {
             run.recorder.breakdown(format!("{} clients had no answer after {patience:?}", clients.len()))
         }
     }
-    clients.shutdown().await;
+    // This does not wait, as a client on a thread of its own cannot be stopped.
+    drop(clients);
     survey::record_the_end(run, patience).await;
     Ok(())
 }

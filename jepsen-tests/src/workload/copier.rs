@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use loglane_checkers::{Input, Offset};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
-use rdkafka::producer::Producer;
 use rdkafka::{Message, TopicPartitionList};
 
 use super::librdkafka::{Witness, close, member_config};
@@ -55,7 +54,7 @@ impl Copier<'_> {
         if !self.gather() || self.batch.is_empty() {
             return Ok(!self.is_due());
         }
-        let went = self.write(&membership);
+        let went = self.write(membership);
         // It dies with its copies and offsets in an open transaction.
         if self.is_due() {
             return Ok(false);
@@ -89,7 +88,7 @@ impl Copier<'_> {
     }
 
     /// A pause before the offsets are sent makes this member a zombie. One after makes its successor wait for them.
-    fn write(&mut self, membership: &ConsumerGroupMetadata) -> Result<()> {
+    fn write(&mut self, membership: ConsumerGroupMetadata) -> Result<()> {
         self.producer.begin()?;
         self.producer.send(self.client, vec![(&COPIES, 0); self.batch.len()])?;
         if self.client.random.bool() {
@@ -101,8 +100,7 @@ impl Copier<'_> {
         for (index, last) in lasts {
             offsets.add_partition_offset(QUEUE.name, index, rdkafka::Offset::Offset(last + 1))?;
         }
-        self.producer
-            .call(|producer, timeout| producer.send_offsets_to_transaction(&offsets, membership, timeout))?;
+        self.producer.send_offsets(offsets, membership)?;
         self.sit_out_a_pause();
         Ok(())
     }

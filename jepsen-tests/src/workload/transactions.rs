@@ -1,10 +1,13 @@
 //! librdkafka's transactional producers, which commit and abort, and also stall, vanish and outlive their successors.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use loglane_checkers::{Action, Input, Outcome, Process, TransactionId};
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{FutureProducer, Producer};
 use tokio::runtime::Handle;
@@ -127,13 +130,27 @@ impl Instance {
         })
     }
 
-    /// Makes a call that is part of the transaction.
-    pub fn call(
+    /// librdkafka can stay in this call for ever: once its search for the group's coordinator has failed, it waits for
+    /// some connection to go up or down, and has no timer. The producer is then left behind as if it had crashed.
+    pub fn send_offsets(
         &mut self,
-        call: impl FnOnce(&FutureProducer<EpochLog>, Duration) -> KafkaResult<()>,
-    ) -> KafkaResult<()> {
+        offsets: TopicPartitionList,
+        membership: ConsumerGroupMetadata,
+    ) -> Result<()> {
+        let (producer, (sender, answer)) = (self.producer.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            sender.send(producer.send_offsets_to_transaction(&offsets, &membership, CALL_TIMEOUT)).ok()
+        });
+        let Ok(sent) = self.timed(|_| answer.recv_timeout(CALL_TIMEOUT * 2)) else {
+            self.run.abandoned_calls.fetch_add(1, Ordering::Relaxed);
+            bail!("librdkafka does not return from sending offsets");
+        };
+        Ok(sent?)
+    }
+
+    fn timed<T>(&mut self, call: impl FnOnce(&FutureProducer<EpochLog>) -> T) -> T {
         let start = self.run.recorder.now();
-        let result = call(&self.producer, CALL_TIMEOUT);
+        let result = call(&self.producer);
         self.was_slow |= self.run.recorder.now() > start + PROMPT;
         result
     }
@@ -147,7 +164,7 @@ impl Instance {
         }
         let commit = Action::CommitTransaction { transaction: self.transaction, input };
         let pending = self.run.recorder.begin(self.process, commit);
-        let committed = self.call(|producer, timeout| producer.commit_transaction(timeout));
+        let committed = self.timed(|producer| producer.commit_transaction(CALL_TIMEOUT));
         self.record(pending, committed) && !self.was_slow
     }
 
@@ -155,7 +172,7 @@ impl Instance {
     pub fn abort(&mut self) -> bool {
         let abort = Action::AbortTransaction { transaction: self.transaction };
         let pending = self.run.recorder.begin(self.process, abort);
-        let aborted = self.call(|producer, timeout| producer.abort_transaction(timeout));
+        let aborted = self.timed(|producer| producer.abort_transaction(CALL_TIMEOUT));
         self.record(pending, aborted) && !self.was_slow
     }
 
