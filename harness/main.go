@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"loglane/harness/apps"
 	"loglane/harness/bench"
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
@@ -31,7 +32,8 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   crash      kill all nodes at once, restart them in turn, keep one away past the purge
   grpc       the examples and grpcurl, and records from one listener to the other
   grow       go from one node to three, to five and back to three, under load
-  tools      Kafka's own tools for configs, reassignment, elections and logs; fetching from a follower
+  tools      Kafka's own tools, from kafka-topics to kafka-transactions; fetching from a follower
+  apps       Kafka Streams and Connect through kills, copying in transactions, and four more clients
   soak       run with retention and compaction for a long time, beside a cluster that keeps everything
   restart    time the start of a full node after kill -9
   overload   flood the cluster and check its memory
@@ -49,6 +51,7 @@ var commands = map[string]func(context.Context, []string) error{
 	"grpc":                    runGRPC,
 	"grow":                    runGrow,
 	"tools":                   runTools,
+	"apps":                    runApps,
 	"soak":                    runSoak,
 	"restart":                 runRestart,
 	"overload":                runOverload,
@@ -195,6 +198,14 @@ func runTools(ctx context.Context, args []string) error {
 	line := newCommandLine("tools", cluster.Loglane)
 	names := line.parse(args, scenario.ToolNames()...)
 	return scenario.Tools(ctx, line.cluster, names)
+}
+
+func runApps(ctx context.Context, args []string) error {
+	line := newCommandLine("apps", cluster.Loglane)
+	var rounds int
+	line.count(&rounds, "rounds", 1, "the `number` of times that streams and connect go through all their kills")
+	names := line.parse(args, apps.Names()...)
+	return apps.Run(ctx, line.cluster, names, rounds)
 }
 
 func runSoak(ctx context.Context, args []string) error {

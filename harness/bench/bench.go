@@ -62,6 +62,7 @@ var rows = []row{
 	{group: "latency", name: "latency-500", onCluster: latency(500), warmShare: 0.15},
 	{group: "latency", name: "latency-5000", onCluster: latency(5000), warmShare: 0.15},
 	{name: "commits", onCluster: commits, fixed: true, warmShare: 0.6},
+	{name: "transactions", onCluster: transactions, warmShare: 1},
 	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
 	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
 	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},

@@ -41,6 +41,8 @@ type workload struct {
 	// readAlong adds a group with one member, and onRead sees each record that it gets.
 	readAlong bool
 	onRead    func(*kgo.Record)
+	// transactional producers commit each inFlight records as one transaction.
+	transactional bool
 	// door is how the producers and the reader reach the cluster.
 	door door
 	// inBytes reports in bytes rather than records.
@@ -143,6 +145,9 @@ func (l *load) drain(ctx context.Context) error {
 
 // readBack fails unless the topic holds exactly as many records as were acknowledged.
 func (l *load) readBack(ctx context.Context) error {
+	if l.transactional {
+		return l.readBackCommitted(ctx)
+	}
 	ends, err := l.cluster.EndOffsets(ctx, l.topic)
 	if err != nil {
 		return err
@@ -201,13 +206,19 @@ func (l *load) startProducer(ctx context.Context, index int) error {
 	if l.noLinger {
 		options = append(options, kgo.ProducerLinger(0))
 	}
+	produce := l.produce
+	if l.transactional {
+		produce, options = l.transact, append(options, kgo.TransactionalID(l.cluster.Name("producer")))
+		// Kafka may refuse a Produce while the last transaction is still ending, and the client would wait up to 5 s.
+		options = append(options, cluster.Eager(20*time.Millisecond)...)
+	}
 	client, err := l.cluster.Client(options...)
 	if err != nil {
 		return err
 	}
 	l.closers = append(l.closers, client.Close)
 	l.producing.Go(func() {
-		if err := l.produce(ctx, client, index); err != nil && ctx.Err() == nil {
+		if err := produce(ctx, client, index); err != nil && ctx.Err() == nil {
 			l.cluster.Fail(fmt.Errorf("produce: %w", err))
 		}
 	})

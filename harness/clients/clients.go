@@ -88,14 +88,12 @@ func (p program) javaCommand(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	javac := tools.JDK("javac")
-	classes, err := tools.Cached("java-worker", p.javaSource+jars+javac, func(dir string) error {
+	classes, err := tools.Cached("java-worker", p.javaSource+jars+tools.JDK("javac"), func(dir string) error {
 		source := filepath.Join(dir, p.javaClass+".java")
 		if err := os.WriteFile(source, []byte(p.javaSource), 0o644); err != nil {
 			return err
 		}
-		// "path" is about the manifests of Kafka's jars.
-		return tools.Run(ctx, javac, "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", jars, source)
+		return tools.CompileJava(ctx, jars, source)
 	})
 	return JavaCommand(classes+":"+jars, p.javaClass), err
 }

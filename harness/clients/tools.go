@@ -17,6 +17,8 @@ type Tools struct {
 	Bootstrap string
 	// Names fills in the placeholders of arguments and patterns.
 	Names *strings.Replacer
+	// Input is the tool's standard input.
+	Input string
 }
 
 // Run runs a class of kafka-tools and returns its output, which must match the patterns.
@@ -32,7 +34,9 @@ func (t Tools) Run(ctx context.Context, class, arguments string, patterns ...str
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait.Patience)
 	defer cancel()
-	output, status := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput()
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Stdin = strings.NewReader(t.Input)
+	output, status := cmd.CombinedOutput()
 	for _, pattern := range patterns {
 		if !regexp.MustCompile(t.Names.Replace(pattern)).Match(output) {
 			return "", fmt.Errorf("%s %s (%v) printed nothing like %q:\n%.3000s", class, arguments, status, pattern, output)

@@ -17,8 +17,14 @@ import (
 	"loglane/harness/wait"
 )
 
-// OffsetsTopic is the topic whose partition leaders coordinate groups.
-const OffsetsTopic = "__consumer_offsets"
+// The topics whose partition leaders coordinate groups and transactions.
+const (
+	OffsetsTopic      = "__consumer_offsets"
+	TransactionsTopic = "__transaction_state"
+)
+
+// The kinds of key in FindCoordinator.
+const groupKey, transactionKey = 0, 1
 
 const adminRetry = 50 * time.Millisecond
 
@@ -225,10 +231,19 @@ func (c *Cluster) Committed(ctx context.Context, group, topic string) (Offsets, 
 }
 
 // Coordinator returns the node that coordinates a group once the offsets topic has settled.
-func (c *Cluster) Coordinator(ctx context.Context, group string) (node *Node, err error) {
+func (c *Cluster) Coordinator(ctx context.Context, group string) (*Node, error) {
+	return c.coordinator(ctx, OffsetsTopic, groupKey, group)
+}
+
+// TransactionCoordinator returns the node that coordinates a transactional id once the transactions topic has settled.
+func (c *Cluster) TransactionCoordinator(ctx context.Context, id string) (*Node, error) {
+	return c.coordinator(ctx, TransactionsTopic, transactionKey, id)
+}
+
+func (c *Cluster) coordinator(ctx context.Context, topic string, kind int8, key string) (node *Node, err error) {
 	find := func(ctx context.Context) error {
 		request := kmsg.NewPtrFindCoordinatorRequest()
-		request.CoordinatorKey = group
+		request.CoordinatorType, request.CoordinatorKey = kind, key
 		response, err := request.RequestWith(ctx, c.admin)
 		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
@@ -241,11 +256,11 @@ func (c *Cluster) Coordinator(ctx context.Context, group string) (node *Node, er
 		}
 		return nil
 	}
-	// The first request makes the offsets topic.
+	// The first request makes the topic.
 	if err := wait.Until(ctx, "a coordinator", find); err != nil {
 		return nil, err
 	}
-	if err := c.Settle(ctx, OffsetsTopic); err != nil {
+	if err := c.Settle(ctx, topic); err != nil {
 		return nil, err
 	}
 	err = wait.Until(ctx, "a coordinator", find)
@@ -254,6 +269,19 @@ func (c *Cluster) Coordinator(ctx context.Context, group string) (node *Node, er
 
 // Read reads partitions of a topic from their starts up to their ends, and returns how many records it gave to visit.
 func (c *Cluster) Read(ctx context.Context, topic string, ends Offsets, visit func(*kgo.Record)) (int64, error) {
+	return c.read(ctx, topic, ends, kgo.ReadUncommitted(), visit)
+}
+
+// ReadCommitted is Read of a whole topic without its aborted records. It waits for transactions that are open.
+func (c *Cluster) ReadCommitted(ctx context.Context, topic string, visit func(*kgo.Record)) (int64, error) {
+	ends, err := c.EndOffsets(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	return c.read(ctx, topic, ends, kgo.ReadCommitted(), visit)
+}
+
+func (c *Cluster) read(ctx context.Context, topic string, ends Offsets, level kgo.IsolationLevel, visit func(*kgo.Record)) (int64, error) {
 	starts, err := c.StartOffsets(ctx, topic)
 	if err != nil {
 		return 0, err
@@ -268,6 +296,8 @@ func (c *Cluster) Read(ctx context.Context, topic string, ends Offsets, visit fu
 		return 0, nil
 	}
 	client, err := c.Client(append(Eager(adminRetry), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		// A partition may end with a transaction's marker.
+		kgo.FetchIsolationLevel(level), kgo.KeepControlRecords(),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: unread}))...)
 	if err != nil {
 		return 0, err
@@ -284,7 +314,7 @@ func (c *Cluster) Read(ctx context.Context, topic string, ends Offsets, visit fu
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 			end := ends[p.Partition]
 			for _, record := range p.Records {
-				if record.Offset < end {
+				if record.Offset < end && !record.Attrs.IsControl() {
 					visit(record)
 					count++
 				}

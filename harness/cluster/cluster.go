@@ -34,6 +34,8 @@ type Options struct {
 	Settings []string
 	// Racks gives each node a rack of its own.
 	Racks bool
+	// LightJVM gives Kafka a small heap and only the quick compiler, for runs that do not measure it.
+	LightJVM bool
 	// Unstarted leaves starting the nodes to the caller.
 	Unstarted bool
 }

@@ -25,12 +25,19 @@ var jvmFlags = []string{
 	"-Dlog4j2.level=WARN",
 }
 
+var lightJVMFlags = []string{
+	"-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+PerfDisableSharedMem", "-Dlog4j2.level=WARN",
+}
+
 func configureKafka(ctx context.Context, c *Cluster) error {
 	classPath, err := tools.KafkaClassPath(ctx)
 	if err != nil {
 		return err
 	}
-	java := tools.JDK("java")
+	java, flags := tools.JDK("java"), jvmFlags
+	if c.options.LightJVM {
+		flags = lightJVMFlags
+	}
 	// 22 base64 digits, of which the last holds only two bits.
 	clusterID := rand.Text()[:21] + "A"
 	for _, node := range c.Nodes {
@@ -44,7 +51,7 @@ func configureKafka(ctx context.Context, c *Cluster) error {
 		if err != nil {
 			return err
 		}
-		node.command = slices.Concat([]string{java}, jvmFlags,
+		node.command = slices.Concat([]string{java}, flags,
 			[]string{"-Djava.io.tmpdir=" + c.Dir, "-cp", classPath, "kafka.Kafka", file})
 		node.ready = node.listsItself
 	}

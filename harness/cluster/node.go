@@ -39,7 +39,7 @@ func (c *Cluster) addNode() (node *Node, err error) {
 	node = &Node{ID: c.lastID, cluster: c}
 	node.DataDir = filepath.Join(c.Dir, node.String())
 	for _, address := range []*string{&node.Address, &node.peer, &node.GRPC, &node.http} {
-		if *address, err = freeAddress(); err != nil {
+		if *address, err = FreeAddress(); err != nil {
 			return nil, err
 		}
 	}
@@ -51,8 +51,8 @@ func (c *Cluster) addNode() (node *Node, err error) {
 	return node, nil
 }
 
-// Rack names the node's rack in a cluster that has them.
-func (n *Node) Rack() string { return fmt.Sprint("rack-", n.ID) }
+// Rack names the node's rack in a cluster that has them, as librdkafka's tests expect it.
+func (n *Node) Rack() string { return fmt.Sprint("RACK", n.ID) }
 
 func (n *Node) settings() []string {
 	if n.cluster.options.Racks {

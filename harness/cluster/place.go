@@ -52,8 +52,8 @@ var ports = struct {
 	claims []net.Listener
 }{next: rand.IntN(portCount)}
 
-// freeAddress returns a port that nothing listens on, and that no other harness takes while this one runs.
-func freeAddress() (string, error) {
+// FreeAddress returns a port that nothing listens on, and that no other harness takes while this one runs.
+func FreeAddress() (string, error) {
 	ports.Lock()
 	defer ports.Unlock()
 	for range 1000 {

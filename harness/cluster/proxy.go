@@ -44,7 +44,7 @@ func (c *Cluster) ProxyAddress(ctx context.Context) (address string, err error) 
 	c.proxy.mu.Lock()
 	defer c.proxy.mu.Unlock()
 	if c.proxy.process == nil {
-		if c.proxy.address, err = freeAddress(); err == nil {
+		if c.proxy.address, err = FreeAddress(); err == nil {
 			err = c.startProxy(ctx)
 		}
 	}

@@ -35,6 +35,8 @@ var toolTests = []struct {
 }{
 	{"configs", (*operator).alterConfigs}, {"reassign", (*operator).reassign}, {"leader-election", (*operator).elect},
 	{"delete-records", (*operator).deleteRecords}, {"log-dirs", (*operator).describeLogDirs}, {"rack", (*operator).readFromFollower},
+	{"topics", (*operator).manageTopics}, {"offsets", (*operator).getOffsets}, {"console", (*operator).useConsole},
+	{"transactions", (*operator).inspectTransactions}, {"perf", (*operator).measure}, {"quotas", (*operator).setQuotas},
 }
 
 // ToolNames lists what Tools can run.
@@ -47,7 +49,7 @@ func ToolNames() (names []string) {
 
 // Tools runs Kafka's own tools on four nodes in four racks. A test that fails does not stop the others.
 func Tools(ctx context.Context, options cluster.Options, names []string) error {
-	options.Nodes, options.Racks = 4, true
+	options.Nodes, options.Racks, options.LightJVM = 4, true, true
 	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
 		var errs []error
 		for _, test := range toolTests {

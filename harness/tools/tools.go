@@ -58,18 +58,28 @@ func Cached(name, recipe string, fill func(dir string) error) (string, error) {
 // KafkaClassPath returns the class path of Apache Kafka, its tools and its Java client.
 func KafkaClassPath(ctx context.Context) (string, error) {
 	dir, err := Cached("kafka", pom, func(dir string) error {
-		file := filepath.Join(dir, "pom.xml")
-		if err := os.WriteFile(file, []byte(pom), 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom), 0o644); err != nil {
 			return err
 		}
-		// Maven gives up at one broken download.
-		args := []string{"-q", "-B", "-U", "-f", file, "dependency:copy-dependencies", "-DoutputDirectory=" + dir}
-		if Run(ctx, "mvn", args...) == nil {
-			return nil
-		}
-		return Run(ctx, "mvn", args...)
+		return FetchJars(ctx, dir)
 	})
 	return filepath.Join(dir, "*"), err
+}
+
+// FetchJars puts the dependencies of a directory's pom.xml beside it.
+func FetchJars(ctx context.Context, dir string) error {
+	args := []string{"-q", "-B", "-U", "-f", filepath.Join(dir, "pom.xml"), "dependency:copy-dependencies", "-DoutputDirectory=" + dir}
+	// Maven gives up at one broken download.
+	if Run(ctx, "mvn", args...) == nil {
+		return nil
+	}
+	return Run(ctx, "mvn", args...)
+}
+
+// CompileJava puts a source file's classes beside it. A warning is an error.
+func CompileJava(ctx context.Context, classPath, source string) error {
+	// "path" is about the manifests of Kafka's jars.
+	return Run(ctx, JDK("javac"), "-Xlint:all,-path", "-Werror", "-proc:none", "-cp", classPath, source)
 }
 
 // Installed returns the path of a program that scripts/setup has put in one of its directories.
