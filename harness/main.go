@@ -34,6 +34,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   grow       go from one node to three, to five and back to three, under load
   tools      Kafka's own tools, from kafka-topics to kafka-transactions; fetching from a follower
   apps       Kafka Streams and Connect through kills, copying in transactions, and four more clients
+  suites     the test suites of librdkafka and franz-go, and every kadm call, judged against Apache Kafka
   soak       run with retention and compaction for a long time, beside a cluster that keeps everything
   restart    time the start of a full node after kill -9
   overload   flood the cluster and check its memory
@@ -52,6 +53,7 @@ var commands = map[string]func(context.Context, []string) error{
 	"grow":                    runGrow,
 	"tools":                   runTools,
 	"apps":                    runApps,
+	"suites":                  runSuites,
 	"soak":                    runSoak,
 	"restart":                 runRestart,
 	"overload":                runOverload,
