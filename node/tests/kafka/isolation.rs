@@ -43,7 +43,9 @@ fn fetch_stable(
 
 /// The values that a `read_committed` consumer takes from an answer, by the rules of Kafka's own.
 fn committed_values(answer: &PartitionData) -> Vec<String> {
-    let mut listed = answer.aborted_transactions.iter().flatten().peekable();
+    let mut listed = Vec::from_iter(answer.aborted_transactions.iter().flatten());
+    listed.sort_by_key(|it| it.first_offset);
+    let mut listed = listed.into_iter().peekable();
     let (mut aborted, mut values) = (BTreeSet::new(), Vec::new());
     for batch in batches(answer.records.as_deref().unwrap_or_default()).map(Result::unwrap) {
         while let Some(next) = listed.next_if(|it| it.first_offset <= batch.last_offset().0) {
@@ -165,7 +167,9 @@ fn batch_outside_its_transaction_is_refused_and_opens_nothing() {
                 .filter(|it| *it != Code::NotEnoughReplicas)
         })
     };
-    assert_eq!([10, 11].map(|it| refusal(it, &request)), [Code::InvalidTxnState, Code::TransactionAbortable]);
+    assert_eq!(refusal(11, &request), Code::TransactionAbortable);
+    // Apache Kafka gives that code also at a version whose clients do not know it.
+    assert!(refusal(10, &request) == Code::InvalidTxnState || cluster.is_foreign());
     assert_eq!(refusal(11, &produce(&topic, -1, [(0, records)])), Code::TransactionalIdAuthorizationFailed);
     assert_eq!(offset_at(&cluster, &topic, -1, 0), 0);
 }

@@ -326,12 +326,13 @@ fn the_limit_on_lanes_stops_neither_growing_nor_shrinking() {
 #[test]
 fn the_format_rises_once_every_node_reads_it_and_then_keeps_older_nodes_out() {
     let mut leader = Cluster::of(3).leader;
+    // Formats are counted from that of this build, as 1.
     let mut register = |id, format| {
-        let node = Node { format, ..node(id, 1) };
+        let node = Node { format: FORMAT - 1 + format, ..node(id, 1) };
         let plan = leader.plan_registration(&node, &Roster::new(&leader, &[], |_| true)).ok()?;
         leader.put_node(node);
         plan.cluster.into_iter().for_each(|cluster| leader.put_cluster(cluster).unwrap());
-        Some(leader.format())
+        Some(leader.format() + 1 - FORMAT)
     };
     let formats =
         [(1, 2), (2, 2), (1, 1), (3, 2), (1, 3), (2, 1), (4, 1)].map(|(id, format)| register(id, format));
