@@ -191,6 +191,7 @@ impl Broker {
     }
 }
 
-fn deadline(timeout: Duration) -> Instant {
+/// When an administrative request that gives this timeout ends.
+pub fn deadline(timeout: Duration) -> Instant {
     Instant::now() + if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout }
 }

@@ -37,6 +37,7 @@ pub(crate) static APIS: &[Api] = &[
     api!(OffsetForLeaderEpochRequest, 2..=4, Reads, MEDIUM, leader_epoch::handle),
     api!(MetadataRequest, 0..=13, Reads, LARGE, metadata::handle),
     api!(ApiVersionsRequest, 0..=5, Reads, SMALL, api_versions::handle),
+    api!(UpdateFeaturesRequest, 0..=2, Reads, SMALL, features::update),
     api!(DescribeProducersRequest, 0..=0, Reads, MEDIUM, producers::describe),
     api!(WriteTxnMarkersRequest, 1..=2, Writes, SMALL, producers::write_markers),
     api!(CreateTopicsRequest, 2..=7, Writes, LARGE, topics::create),

@@ -4,9 +4,8 @@ use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
-use loglane_broker::Error;
+use loglane_broker::{Error, admin};
 use loglane_records::Offset;
-use tokio::time::Instant;
 
 use crate::context::Context;
 use crate::error::code;
@@ -26,7 +25,7 @@ pub(crate) async fn handle(cx: Context<'_>, request: DeleteRecordsRequest) -> De
         }));
     }
     let sound: Vec<_> = cuts.iter().flatten().cloned().collect();
-    let deadline = Instant::now() + timeout(request.timeout_ms);
+    let deadline = admin::deadline(timeout(request.timeout_ms));
     let mut starts = cx.broker.delete_records(&sound, deadline).await.into_iter();
     let mut outcomes =
         cuts.into_iter().map(|cut| cut.and_then(|_| starts.next().expect("an outcome for each")));

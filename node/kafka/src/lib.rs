@@ -16,6 +16,7 @@ mod context;
 mod delete_records;
 mod elections;
 mod error;
+mod features;
 mod fetch;
 mod fetch_session;
 mod groups;

@@ -66,9 +66,13 @@ pub(crate) async fn alter(
     for dir in request.dirs {
         let is_own = Path::new(dir.path.as_str()) == own.path;
         results.extend(dir.topics.into_iter().map(|topic| {
+            let known = cx.broker.topic(&topic.name);
             let partitions = topic.partitions.iter().map(|&index| {
                 let code = match (is_own, held.contains(&(topic.name.as_str(), index))) {
                     (false, _) => Code::LogDirNotFound.code(),
+                    (true, false) if known.as_ref().and_then(|it| it.partition(index)).is_none() => {
+                        Code::UnknownTopicOrPartition.code()
+                    }
                     (true, false) => Code::ReplicaNotAvailable.code(),
                     (true, true) => 0,
                 };

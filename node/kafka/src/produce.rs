@@ -13,7 +13,7 @@ use kafka_protocol::messages::produce_response::NodeEndpoint;
 use kafka_protocol::protocol::{Encodable, StrBytes};
 use loglane_broker::produce::{Acks, Appended, ProduceSession, Transaction, Write};
 use loglane_broker::{Broker, Error};
-use loglane_records::{Batch, Compression, LeaderEpoch, NodeId, TopicId};
+use loglane_records::{Batch, BatchError, Compression, LeaderEpoch, NodeId, TopicId};
 use loglane_state::Topic;
 use uuid::Uuid;
 
@@ -213,7 +213,7 @@ impl Answer {
         };
         self.numbers(index, code.code(), [-1; 3]);
         match error {
-            Error::Batch(error) => self.details(error.record_index(), Some(&error.to_string())),
+            Error::Batch(error) => self.details(Some(error), Some(&error.to_string())),
             Error::Transaction(_) | Error::Unverified => self.details(None, Some(&error.to_string())),
             _ => self.details(None, None),
         }
@@ -239,13 +239,15 @@ impl Answer {
         self.body.buf().put_slice(if self.version >= 5 { &fields } else { &fields[..22] });
     }
 
-    /// The record at fault and the error message.
-    fn details(&mut self, record: Option<i32>, message: Option<&str>) {
+    /// The records at fault and the error message.
+    fn details(&mut self, error: Option<&BatchError>, message: Option<&str>) {
         if self.version < 8 {
             return;
         }
-        self.body.count(usize::from(record.is_some()));
-        if let Some(record) = record {
+        let first = error.and_then(BatchError::record_index).map(|record| (record, message));
+        let others = error.map_or(&[][..], BatchError::other_records);
+        self.body.count(usize::from(first.is_some()) + others.len());
+        for (record, message) in first.into_iter().chain(others.iter().map(|&record| (record, None))) {
             self.body.buf().put_i32(record);
             self.body.string(message);
             self.body.no_tags();

@@ -172,7 +172,7 @@ pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, Batch
             return None;
         }
         let batch = Batch::parse(bytes);
-        bytes = batch.map_or(&[], |batch| &bytes[batch.bytes.len()..]);
+        bytes = batch.as_ref().map_or(&[], |batch| &bytes[batch.bytes.len()..]);
         Some(batch)
     })
 }

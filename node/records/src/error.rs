@@ -1,7 +1,7 @@
 //! Why a batch is refused.
 
 /// What is wrong with a batch. Each variant names the Kafka error code that it stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     /// `CORRUPT_MESSAGE`: damage that sending the batch again may cure.
     #[error("the record batch is corrupt: {0}")]
@@ -17,10 +17,10 @@ pub enum BatchError {
     UnsupportedFormat(u8),
     /// `INVALID_RECORD`.
     #[error("record {index} has no key, which a compacted topic requires")]
-    MissingKey { index: i32 },
+    MissingKey { index: i32, others: Box<[i32]> },
     /// `INVALID_TIMESTAMP`.
     #[error("record {index} has timestamp {timestamp}, which the topic does not accept from a producer")]
-    InvalidTimestamp { index: i32, timestamp: i64 },
+    InvalidTimestamp { index: i32, timestamp: i64, others: Box<[i32]> },
     /// `MESSAGE_TOO_LARGE`.
     #[error("the record batch has {bytes} bytes; max.message.bytes is {limit}")]
     TooLarge { bytes: usize, limit: usize },
@@ -33,11 +33,19 @@ pub enum BatchError {
 }
 
 impl BatchError {
-    /// The place in its batch of the one record at fault.
+    /// The place in its batch of the first record at fault.
     pub fn record_index(&self) -> Option<i32> {
         match *self {
-            Self::MissingKey { index } | Self::InvalidTimestamp { index, .. } => Some(index),
+            Self::MissingKey { index, .. } | Self::InvalidTimestamp { index, .. } => Some(index),
             _ => None,
+        }
+    }
+
+    /// The places of the later records at fault. Producers tell their users which records to blame.
+    pub fn other_records(&self) -> &[i32] {
+        match self {
+            Self::MissingKey { others, .. } | Self::InvalidTimestamp { others, .. } => others,
+            _ => &[],
         }
     }
 }

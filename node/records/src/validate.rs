@@ -135,33 +135,50 @@ fn check(bytes: &[u8], limits: &Limits, allowance: &mut usize) -> Result<i64, Ba
         "it is transactional without a producer",
     )?;
     if batch.has_append_time() && limits.append_time.is_some() {
-        return Err(BatchError::InvalidTimestamp { index: 0, timestamp: batch.max_timestamp() });
+        return Err(BatchError::InvalidTimestamp {
+            index: 0,
+            timestamp: batch.max_timestamp(),
+            others: [].into(),
+        });
     }
     check_records(batch, limits, allowance)
 }
 
+/// No more records are blamed than would fit in the batch uncompressed, so that a refusal is no larger than it.
+const MIN_RECORD_BYTES: usize = 7;
+
 fn check_records(batch: Batch<'_>, limits: &Limits, allowance: &mut usize) -> Result<i64, BatchError> {
     let mut max_timestamp = NO_TIMESTAMP;
     let mut index = 0;
+    let (mut first, mut others) = (None, Vec::new());
     let fault = batch.skim(allowance, |record| {
         let timestamp = record.timestamp;
         if record.offset_delta != index {
             return ControlFlow::Break(BatchError::Invalid("its offset deltas do not count up from 0"));
         }
-        if limits.requires_key && record.key.is_none() {
-            return ControlFlow::Break(BatchError::MissingKey { index });
-        }
-        if limits.append_time.is_none()
+        let lacks_key = limits.requires_key && record.key.is_none();
+        let untimely = limits.append_time.is_none()
             && timestamp != NO_TIMESTAMP
-            && !limits.timestamps.contains(&timestamp)
-        {
-            return ControlFlow::Break(BatchError::InvalidTimestamp { index, timestamp });
+            && !limits.timestamps.contains(&timestamp);
+        if lacks_key || untimely {
+            if first.is_none() {
+                first = Some((index, timestamp, lacks_key));
+            } else if others.len() < batch.bytes().len() / MIN_RECORD_BYTES {
+                others.push(index);
+            }
         }
         max_timestamp = max_timestamp.max(timestamp);
         index += 1;
         ControlFlow::Continue(())
     })?;
-    fault.map_or(Ok(max_timestamp), Err)
+    match (fault, first) {
+        (Some(fault), _) => Err(fault),
+        (None, Some((index, _, true))) => Err(BatchError::MissingKey { index, others: others.into() }),
+        (None, Some((index, timestamp, false))) => {
+            Err(BatchError::InvalidTimestamp { index, timestamp, others: others.into() })
+        }
+        (None, None) => Ok(max_timestamp),
+    }
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), BatchError> {

@@ -1,7 +1,9 @@
 //! ApiVersions, and what happens outside the ranges that it gives.
 
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, ResponseHeader,
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, MetadataRequest, ResponseHeader, UpdateFeaturesRequest,
 };
 use kafka_protocol::protocol::Decodable;
 
@@ -128,5 +130,55 @@ fn unknown_api_or_version_closes_the_connection() {
         let mut client = cluster.any();
         client.write(&bare_frame(key, version));
         assert_eq!(client.read_frame(), None, "API {key} at version {version}");
+    }
+}
+
+#[test]
+fn feature_can_be_updated_to_the_level_it_has_and_not_beyond() {
+    let cluster = Cluster::shared();
+    let refused = Some(Code::InvalidUpdateVersion);
+    for version in 0..=2 {
+        for (feature, level, expected) in
+            [("transaction.version", 2, None), ("transaction.version", 99, refused), ("unheard", 1, refused)]
+        {
+            let update =
+                FeatureUpdateKey::default().with_feature(feature.into()).with_max_version_level(level);
+            let response = cluster
+                .any()
+                .call(version, &UpdateFeaturesRequest::default().with_feature_updates(vec![update]));
+            assert_eq!(error(response.error_code), expected, "{feature} {level}");
+            assert_eq!(response.results.len(), usize::from(expected.is_none() && version < 2));
+        }
+    }
+}
+
+mod own {
+    use super::*;
+
+    #[test]
+    fn documented_apis_are_those_advertised() {
+        const HEAD: &str = "| API | Key | Versions | Notes |\n|---|---|---|---|\n";
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md"))
+            .unwrap();
+        let table = page.split_once(HEAD).expect("a table of APIs").1;
+        let documented: Vec<_> = table.lines().take_while(|line| !line.is_empty()).collect();
+
+        let row = |api: &ApiVersion| {
+            let start = format!("| {:?} | {} |", ApiKey::try_from(api.api_key).unwrap(), api.api_key);
+            let notes = documented.iter().find_map(|row| Some(row.strip_prefix(&start)?.split_once('|')?.1));
+            let last = if api.min_version < api.max_version {
+                format!("–{}", api.max_version)
+            } else {
+                String::new()
+            };
+            format!("{start} {}{last} |{}", api.min_version, notes.unwrap_or(" |"))
+        };
+        let advertised: Vec<_> =
+            Cluster::shared().any().call(3, &request()).api_keys.iter().map(row).collect();
+        assert!(
+            documented == advertised,
+            "docs/compatibility.md should have:\n\n{HEAD}{}\n",
+            advertised.join("\n")
+        );
     }
 }

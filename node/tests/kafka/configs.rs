@@ -226,3 +226,30 @@ fn throttles_are_set_and_cleared_as_the_reassignment_tool_does() {
     assert_eq!(amend(client, &amendment(BROKER, &node, &fixed)), Some(Code::InvalidRequest));
     assert_eq!(amend(client, &amendment(BROKER, "one", &[(RATE, DELETE, None)])), Some(Code::InvalidRequest));
 }
+
+#[test]
+fn thread_pools_are_tuned_as_operators_tools_do() {
+    const THREADS: &str = "log.cleaner.threads";
+    let cluster = Cluster::foreign_or_start(1, &[]);
+    let id = cluster.ids()[0];
+    let (client, node) = (&mut cluster.client(id), id.to_string());
+    assert_eq!(amend(client, &amendment(BROKER, &node, &[(THREADS, SET, Some("2"))])), None);
+    await_set(client, BROKER, &node, &[(THREADS, "2")]);
+    assert_eq!(amend(client, &amendment(BROKER, &node, &[(THREADS, DELETE, None)])), None);
+    await_set(client, BROKER, &node, &[]);
+}
+
+#[test]
+fn list_is_described_in_the_order_it_was_given() {
+    const POLICY: &str = "cleanup.policy";
+    let cluster = Cluster::shared();
+    let (client, topic) = (&mut cluster.any(), cluster.create_topic(1, &[]).name);
+    for (operation, value, expected) in [
+        (APPEND, "compact", "delete,compact"),
+        (SET, "compact,delete", "compact,delete"),
+        (APPEND, "compact", "compact,delete"),
+    ] {
+        assert_eq!(amend(client, &amendment(TOPIC, &topic, &[(POLICY, operation, Some(value))])), None);
+        await_set(client, TOPIC, &topic, &[(POLICY, expected)]);
+    }
+}

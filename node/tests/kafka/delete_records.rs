@@ -5,6 +5,12 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 
 use crate::support::*;
 
+fn request(topic: &Topic, partition: i32, offset: i64) -> DeleteRecordsRequest {
+    let partition = DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
+    let topic = DeleteRecordsTopic::default().with_name(topic.name.clone()).with_partitions(vec![partition]);
+    DeleteRecordsRequest::default().with_topics(vec![topic])
+}
+
 /// The log start, or why the records stay.
 fn delete(
     client: &mut Client,
@@ -13,9 +19,7 @@ fn delete(
     partition: i32,
     offset: i64,
 ) -> Result<i64, Code> {
-    let partition = DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
-    let topic = DeleteRecordsTopic::default().with_name(topic.name.clone()).with_partitions(vec![partition]);
-    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
+    let request = request(topic, partition, offset).with_timeout_ms(TIMEOUT_MS);
     let answer = client.call(version, &request).topics.remove(0).partitions.remove(0);
     error(answer.error_code).map_or(Ok(answer.low_watermark), Err)
 }
@@ -53,4 +57,14 @@ fn records_that_cannot_be_deleted_say_why() {
     }
     let compacted = cluster.create_topic(1, &[("cleanup.policy", "compact")]);
     assert_eq!(delete(&mut cluster.leader(&compacted, 0), 2, &compacted, 0, 0), Err(Code::PolicyViolation));
+}
+
+#[test]
+fn timeout_of_zero_is_no_failure() {
+    let cluster = Cluster::shared();
+    let topic = cluster.create_on(&cluster.ids()[..1]);
+    cluster.append(&topic, 0, batch(&[b"a", b"b"]));
+    let response = cluster.leader(&topic, 0).call(2, &request(&topic, 0, 1).with_timeout_ms(0));
+    let answer = &response.topics[0].partitions[0];
+    assert_eq!((error(answer.error_code), answer.low_watermark), (None, 1));
 }

@@ -114,7 +114,7 @@ fn invent(inventor: &mut Inventor<'_>, key: i16, version: i16) -> Option<Vec<u8>
         DeleteRecordsRequest DescribeLogDirsRequest AlterReplicaLogDirsRequest DescribeClusterRequest
         DescribeTopicPartitionsRequest DescribeQuorumRequest ElectLeadersRequest
         AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest DescribeConfigsRequest
-        ListConfigResourcesRequest AlterConfigsRequest IncrementalAlterConfigsRequest FindCoordinatorRequest
+        ListConfigResourcesRequest UpdateFeaturesRequest AlterConfigsRequest IncrementalAlterConfigsRequest FindCoordinatorRequest
         JoinGroupRequest SyncGroupRequest HeartbeatRequest LeaveGroupRequest ConsumerGroupHeartbeatRequest
         ConsumerGroupDescribeRequest OffsetCommitRequest OffsetFetchRequest ListGroupsRequest
         DescribeGroupsRequest DeleteGroupsRequest OffsetDeleteRequest AddPartitionsToTxnRequest

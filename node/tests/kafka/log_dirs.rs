@@ -39,7 +39,7 @@ fn replica_can_be_moved_only_to_a_directory_of_its_node() {
     let own = client.call(4, &describe(&topic)).results.remove(0).log_dir;
     for (version, path, partition, expected) in [
         (1, own.clone(), 0, None),
-        (2, own, 1, Some(Code::ReplicaNotAvailable)),
+        (2, own, 1, Some(Code::UnknownTopicOrPartition)),
         (2, "/elsewhere".into(), 0, Some(Code::LogDirNotFound)),
     ] {
         let moved =

@@ -196,16 +196,19 @@ fn log_append_time_is_stored_and_answered() {
 }
 
 #[test]
-fn timestamp_from_the_future_is_reported_with_its_record() {
+fn timestamps_from_the_future_are_reported_with_their_records() {
     let cluster = Cluster::shared();
     let topic = cluster.create_topic(1, &[]);
     let mut client = cluster.leader(&topic, 0);
     for version in [7, 8, 9] {
-        client.send(version, &produce(&topic, 1, [(0, timed(&[now_ms(), now_ms() + 7_200_000]))]));
+        client.send(
+            version,
+            &produce(&topic, 1, [(0, timed(&[now_ms(), now_ms() + 7_200_000, now_ms(), i64::MAX / 2]))]),
+        );
         let answer = client.produced();
         assert_eq!(error(answer.error_code), Some(Code::InvalidTimestamp));
         let at_fault: Vec<_> = answer.record_errors.iter().map(|record| record.batch_index).collect();
-        assert_eq!((at_fault == [1], answer.error_message.is_some()), (version >= 8, version >= 8));
+        assert_eq!((at_fault == [1, 3], answer.error_message.is_some()), (version >= 8, version >= 8));
     }
 }
 

@@ -105,7 +105,7 @@ fn described_member(member: MemberView) -> describe::Member {
         .with_client_id(text(&member.client_id))
         .with_client_host(text(&member.client_host))
         .with_subscribed_topic_names(member.topics.iter().map(|name| TopicName(text(name))).collect())
-        .with_subscribed_topic_regex(member.regex.as_deref().map(text))
+        .with_subscribed_topic_regex(Some(text(member.regex.as_deref().unwrap_or_default())))
         .with_assignment(named_assignment(member.assigned))
         .with_target_assignment(named_assignment(member.target))
         .with_member_type(match member.kind {

@@ -51,7 +51,10 @@ fn producer_cannot_claim_an_append_time() {
 #[test]
 fn timestamp_outside_the_range_names_its_record_and_a_missing_one_passes() {
     let limits = Limits { timestamps: 15..=30, ..Limits::default() };
-    assert_eq!(refusal(three().bytes(), &limits), BatchError::InvalidTimestamp { index: 2, timestamp: 10 });
+    assert_eq!(
+        refusal(three().bytes(), &limits),
+        BatchError::InvalidTimestamp { index: 2, timestamp: 10, others: [].into() }
+    );
     assert!(validate(Raw::of(Codec::None, &[Rec::at(NO_TIMESTAMP)]).bytes(), &limits).is_ok());
 }
 
@@ -61,6 +64,17 @@ fn compacted_topic_needs_keys_though_they_may_be_empty() {
     let records = [Rec { key: Some(Vec::new()), ..Rec::at(1) }, Rec { key: None, ..Rec::at(1) }];
     for codec in Codec::ALL {
         assert_eq!(refusal(Raw::of(codec, &records).bytes(), &limits).record_index(), Some(1));
+    }
+}
+
+#[test]
+fn every_record_at_fault_is_named_unless_compression_hides_a_multitude() {
+    let limits = Limits { requires_key: true, ..Limits::default() };
+    let records: Vec<_> = (0..5000).map(|_| Rec { key: None, ..Rec::at(1) }).collect();
+    for codec in Codec::ALL {
+        assert_eq!(refusal(Raw::of(codec, &records[..3]).bytes(), &limits).other_records(), [1, 2]);
+        let bytes = Raw::of(codec, &records).bytes();
+        assert!(refusal(bytes.clone(), &limits).other_records().len() <= bytes.len() / 7);
     }
 }
 

@@ -202,9 +202,14 @@ impl Kind {
             Self::Text => (text.len() <= 255 && !text.contains(char::is_control)).then(|| text.into()),
             Self::OneOf(words) => word(words, text).map(String::from),
             Self::ListOf(words) => {
-                let mut chosen = items.map(|item| word(words, item)).collect::<Option<Vec<_>>>()?;
-                chosen.sort_unstable();
-                chosen.dedup();
+                // In the order given, or tools that compare a value with their own would see it drift.
+                let mut chosen = Vec::new();
+                for item in items {
+                    let item = word(words, item)?;
+                    if !chosen.contains(&item) {
+                        chosen.push(item);
+                    }
+                }
                 Some(chosen.join(","))
             }
             Self::RankingOf(words) => {

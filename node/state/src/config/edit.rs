@@ -53,10 +53,12 @@ pub(super) fn apply(
             _ if row.kind.value_type() != ValueType::List => return Err(ConfigError::NotAList(row.name)),
             operation => {
                 let (old, given) = (old.unwrap_or_else(|| default(row.name)), row.check(&edit.value)?);
-                let named: HashSet<_> = given.split(',').collect();
-                let others = old.split(',').filter(|item| !named.contains(item));
-                let added = (operation == Operation::Append).then_some(given.as_str());
-                let items: Vec<_> = others.chain(added).filter(|item| !item.is_empty()).collect();
+                let (had, named): (HashSet<_>, HashSet<_>) =
+                    (old.split(',').collect(), given.split(',').collect());
+                let appends = operation == Operation::Append;
+                let kept = old.split(',').filter(|item| appends || !named.contains(item));
+                let added = given.split(',').filter(|item| appends && !had.contains(item));
+                let items: Vec<_> = kept.chain(added).filter(|item| !item.is_empty()).collect();
                 row.check(&items.join(","))?
             }
         };

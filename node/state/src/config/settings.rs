@@ -297,6 +297,7 @@ pub(super) fn table() -> impl Iterator<Item = Definition> + Clone {
         .copied()
         .chain(shared::topic_defaults())
         .chain(shared::THROTTLES)
+        .chain(shared::IDLE_TUNING)
         .chain([SELECTOR])
         .chain(TRANSACTION_PROMISES)
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::definition::Kind::Long;
+use super::definition::Kind::{Int, Long, Ratio};
 use super::definition::{ConfigError, Definition, Described, Values, check_all, look_up};
 use super::edit::{self, Edit};
 use super::{Settings, settings, topic};
@@ -24,6 +24,22 @@ pub(super) const THROTTLES: [Definition; 3] = [
         Long(1, i64::MAX),
         "No effect: a node has one data directory.",
     ),
+];
+
+const FOR_THREADS: &str = "No effect: all work shares the threads that --threads gives a node.";
+const FOR_KERBEROS: &str = "No effect: there is no Kerberos.";
+
+/// What operators' tools change on a running Kafka to tune machinery that Loglane does not have.
+pub(super) const IDLE_TUNING: [Definition; 9] = [
+    Definition::new("background.threads", Int(1, i32::MAX), "10", FOR_THREADS),
+    Definition::new("log.cleaner.threads", Int(1, i32::MAX), "1", FOR_THREADS),
+    Definition::new("num.io.threads", Int(1, i32::MAX), "8", FOR_THREADS),
+    Definition::new("num.network.threads", Int(1, i32::MAX), "3", FOR_THREADS),
+    Definition::new("num.recovery.threads.per.data.dir", Int(1, i32::MAX), "2", FOR_THREADS),
+    Definition::new("num.replica.fetchers", Int(1, i32::MAX), "1", FOR_THREADS),
+    Definition::new("sasl.kerberos.min.time.before.relogin", Long(0, i64::MAX), "60000", FOR_KERBEROS),
+    Definition::new("sasl.kerberos.ticket.renew.jitter", Ratio, "0.05", FOR_KERBEROS),
+    Definition::new("sasl.kerberos.ticket.renew.window.factor", Ratio, "0.8", FOR_KERBEROS),
 ];
 
 /// The broker settings that give topic configs their defaults.
@@ -50,6 +66,11 @@ impl SharedSettings {
         self.0.iter().map(|(name, value)| (name.to_string(), value.clone())).collect()
     }
 
+    /// A setting among these that a node of format 1 does not know.
+    pub fn since_format_2(&self) -> Option<&'static str> {
+        IDLE_TUNING.iter().map(|row| row.name).find(|name| self.0.contains_key(name))
+    }
+
     /// The settings of one node, or of all, after `edits`.
     pub fn edited(&self, edits: &[Edit], for_all: bool, base: &Settings) -> Result<Self, ConfigError> {
         for edit in edits {
@@ -72,7 +93,7 @@ impl SharedSettings {
 impl Settings {
     /// Whether the setting can be changed while the cluster runs.
     pub fn is_live(name: &str) -> bool {
-        THROTTLES.iter().any(|row| row.name == name)
+        THROTTLES.iter().chain(&IDLE_TUNING).any(|row| row.name == name)
             || topic::TABLE.iter().any(|row| row.synonym == Some(name))
     }
 

@@ -81,7 +81,12 @@ impl Metadata {
             record.values.clear();
         }
         let before = SharedSettings::parse(&record.values).map_err(invalid)?;
-        let after = before.edited(&change.edits, change.node.is_none(), &self.settings).map_err(invalid)?;
+        // Kafka has one code for every bad edit of a broker setting.
+        let after = before.edited(&change.edits, change.node.is_none(), &self.settings);
+        let after = after.map_err(|error| InvalidRequest.because(error))?;
+        if let Some(name) = after.since_format_2().filter(|_| self.format() < 2) {
+            return Err(InvalidRequest.because(format!("{name} can be set once every node is upgraded")));
+        }
         *record = SettingsRecord { values: after.to_stored() };
         cluster.for_node.retain(|_, record| !record.values.is_empty());
         let settings = cluster.settings(&self.settings, None).map_err(invalid)?;
@@ -103,9 +108,7 @@ impl ClusterRecord {
 
 fn invalid(error: ConfigError) -> Refusal {
     match error {
-        ConfigError::Fixed(_) | ConfigError::ClusterWide(_) | ConfigError::Twice(_) => {
-            InvalidRequest.because(error)
-        }
+        ConfigError::Twice(_) => InvalidRequest.because(error),
         _ => InvalidConfig.because(error),
     }
 }

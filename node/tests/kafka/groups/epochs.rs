@@ -198,6 +198,7 @@ fn regex_subscribes_to_the_topics_whose_whole_name_matches() {
 
     assert_eq!(a.send(&a.request().with_subscribed_topic_regex(Some("".into()))), None);
     a.await_share(0);
+    assert_eq!(a.describe().members[0].subscribed_topic_regex.as_deref(), Some(""));
 }
 
 #[test]

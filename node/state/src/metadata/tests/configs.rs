@@ -78,7 +78,7 @@ fn a_change_with_one_bad_edit_changes_nothing() {
         (alter(OFFSETS_TOPIC, &[("cleanup.policy", Append, "delete")]), InvalidConfig),
         (alter(OFFSETS_TOPIC, &[("flush.messages", Delete, "")]), InvalidConfig),
         (set(Some(9), &[(RATE, Set, "1")]), UnknownNode),
-        (set(Some(1), &[(RATE, Set, "0")]), InvalidConfig),
+        (set(Some(1), &[(RATE, Set, "0")]), InvalidRequest),
         (set(Some(1), &[("log.retention.ms", Set, "1")]), InvalidRequest),
         (set(None, &[("num.partitions", Set, "2")]), InvalidRequest),
     ] {
@@ -129,4 +129,14 @@ fn a_nodes_throttle_wins_over_the_clusters_and_that_over_its_setting() {
     assert_eq!(rates_after(set(Some(1), &[("leader.replication.throttled.rate", Set, "400")])), [400, 300]);
     let clear = [RATE, "leader.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"];
     assert_eq!(rates_after(set(Some(1), &clear.map(|name| (name, Delete, "")))), [300, 300]);
+}
+
+#[test]
+fn setting_that_an_older_node_could_not_read_waits_for_the_upgrade() {
+    let mut cluster = with_topic();
+    let tune = || set(Some(1), &[("num.io.threads", Set, "16")]);
+    cluster.leader.cluster.format = 1;
+    assert!(cluster.ask(tune()).is_err());
+    cluster.leader.cluster.format = 2;
+    cluster.ask(tune()).unwrap();
 }
