@@ -340,6 +340,23 @@ fn the_format_rises_once_every_node_reads_it_and_then_keeps_older_nodes_out() {
 }
 
 #[test]
+fn the_transactions_topic_waits_for_the_format_takes_no_serial_and_grows_with_the_cluster() {
+    let mut cluster = Cluster::of(0);
+    cluster.ask(Action::Register(Node { format: 1, ..node(1, 1) })).unwrap();
+    assert_eq!(cluster.ask(Action::EnsureTransactionsTopic(())), Err(RefusalKind::InvalidRequest));
+    cluster.ask(Action::Register(node(1, 1))).unwrap();
+    cluster.ask(Action::EnsureTransactionsTopic(())).unwrap();
+    cluster.elect();
+    cluster.ask(create("first", 1, 1)).unwrap();
+    assert_eq!(cluster.replica.topic("first").unwrap().serial, TopicSerial(1));
+    assert_eq!(cluster.ask(delete(crate::TRANSACTIONS_TOPIC)), Err(RefusalKind::InvalidRequest));
+
+    (2..=3).for_each(|id| cluster.join(id, ""));
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.replicas(crate::TRANSACTIONS_TOPIC).iter().map(Vec::len)), [3; 50]);
+}
+
+#[test]
 fn a_step_of_a_move_writes_little_however_wide_its_topic_is() {
     let mut cluster = Cluster::of(3);
     cluster.ask(create("wide", 100_000, 3)).unwrap();
