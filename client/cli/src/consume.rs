@@ -21,6 +21,8 @@ use crate::time::{Place, duration};
 
 /// Each poll's records go out in one write.
 const POLL_RECORDS: usize = 2000;
+/// A partition that is on its way to a member can be taken back without a word.
+const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Args)]
 #[command(after_long_help = format::HELP)]
@@ -92,6 +94,8 @@ struct Reader<'a> {
     ends: Option<BTreeMap<TopicPartition, i64>>,
     /// The partitions that the consumer owns and has not read to their end; `None` while it owns none.
     unfinished: Option<HashSet<TopicPartition>>,
+    /// With `--to`, all that it has been told that it owns.
+    announced: HashSet<TopicPartition>,
     left: u64,
 }
 
@@ -113,8 +117,9 @@ impl Consume {
         let ends = self.offsets(session, to.unwrap_or(Position::Latest)).await?;
         let consumer = self.open(session, &ends).await?;
         let (ends, left) = (to.map(|_| ends), self.count.unwrap_or(u64::MAX));
-        let mut reader = Reader { options: self, consumer, printer, ends, unfinished: None, left };
-        let read = reader.read().await;
+        let (unfinished, announced) = Default::default();
+        let mut reader = Reader { options: self, consumer, printer, ends, unfinished, announced, left };
+        let read = reader.read(session).await;
         let closed = reader.consumer.close().await.map_err(Error::from);
         match read {
             Ok(()) | Err(Error::ClosedPipe) if self.group.is_some() => closed,
@@ -166,11 +171,18 @@ impl Consume {
 }
 
 impl Reader<'_> {
-    async fn read(&mut self) -> Result {
+    async fn read(&mut self, session: &Session) -> Result {
         let interrupted = interruption()?;
         let mut stopped = pin!(interrupted.run_until_cancelled(reader_gone()));
         let is_following = self.ends.is_none() && self.options.count.is_none() && self.options.idle.is_none();
-        while self.left > 0 && !self.unfinished.as_ref().is_some_and(HashSet::is_empty) {
+        while self.left > 0 {
+            let has_read_all = self.unfinished.as_ref().is_some_and(HashSet::is_empty);
+            if has_read_all {
+                if !self.awaits_partitions(session).await? {
+                    break;
+                }
+                self.consumer.pause(self.announced.iter().cloned());
+            }
             let idle = async {
                 tokio::time::sleep(self.options.idle?).await;
                 Some(())
@@ -180,6 +192,7 @@ impl Reader<'_> {
                 _ = &mut stopped => break,
                 event = self.consumer.next_event() => event,
                 Some(()) = idle => break,
+                () = tokio::time::sleep(RECHECK), if has_read_all => continue,
             };
             match event {
                 Ok(Event::Records(records)) => self.print(&records)?,
@@ -199,6 +212,21 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether it has partitions that it has not been told of. Each is announced once its start is known.
+    async fn awaits_partitions(&mut self, session: &Session) -> Result<bool> {
+        let is_new = |partition: &TopicPartition| !self.announced.contains(partition);
+        let (lacks_some, id) =
+            (self.ends.iter().flat_map(BTreeMap::keys).any(is_new), self.consumer.member_id());
+        let Some(group) = self.options.group.as_ref().filter(|_| lacks_some && !id.is_empty()) else {
+            return Ok(lacks_some);
+        };
+        let members = session.admin.describe_group(group).await?.members;
+        let mut assigned = members.iter().filter(|it| it.member_id == id).flat_map(|it| &it.assigned);
+        Ok(assigned.any(|it| {
+            it.partitions.iter().any(|&index| is_new(&TopicPartition::new(it.topic.as_str(), index)))
+        }))
     }
 
     /// Prints what is wanted of the records, and only then acknowledges it.
@@ -241,6 +269,7 @@ impl Reader<'_> {
         if self.ends.is_some() {
             let partitions = claims.into_iter().map(|claim| claim.partition);
             self.unfinished.get_or_insert_default().extend(partitions.clone());
+            self.announced.extend(partitions.clone());
             self.consumer.resume(partitions);
             self.finish_partitions();
         }
@@ -248,6 +277,7 @@ impl Reader<'_> {
     }
 
     fn gone(&mut self, claims: &[Claim]) {
+        claims.iter().for_each(|claim| _ = self.announced.remove(&claim.partition));
         if let Some(unfinished) = &mut self.unfinished {
             claims.iter().for_each(|claim| _ = unfinished.remove(&claim.partition));
         }

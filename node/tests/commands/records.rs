@@ -34,6 +34,19 @@ fn only_committed_records_are_printed_and_an_open_transaction_is_the_end() {
 }
 
 #[test]
+fn exit_waits_for_partitions_whose_start_is_found_later() {
+    let (shell, topic) = (Shell::new(), unique("t"));
+    shell.run(&format!("topic create {topic} --partitions 3"));
+    for (group, chosen) in [("member", ""), ("chooser", " --partition 0,1,2")] {
+        shell.feed(&format!("produce {topic} --partition 0"), "a\n");
+        shell.run(&format!("consume {topic} --exit --group {group} --partition 0"));
+        shell.feed(&format!("produce {topic} --partition 2"), format!("{group}\n"));
+        let printed = shell.run(&format!("consume {topic} --exit --group {group}{chosen}"));
+        assert_eq!(printed.lines().last(), Some(group));
+    }
+}
+
+#[test]
 fn keys_and_headers_survive_formats_and_json() {
     let shell = Shell::new();
     let (topic, copy) = (shell.topic(""), shell.topic(""));
