@@ -7,6 +7,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequ
 
 use crate::rig::*;
 use crate::support::*;
+use crate::transactor::{Protocol, Transactor, commit_offset};
 
 #[test]
 fn replica_that_is_away_while_a_value_and_its_tombstone_go_does_not_keep_the_value() {
@@ -79,11 +80,33 @@ fn offsets_topic_stays_small_under_many_commits() {
         });
     }
 
+    await_few_offsets(&cluster);
+}
+
+#[test]
+fn offsets_topic_stays_small_under_many_transactions() {
+    let cluster = eager_cluster(1, &[]);
+    let topic = cluster.create_topic(50, &[]);
+    let mut producer = Transactor::start(&cluster, Protocol::New);
+    for offset in 0..60 {
+        let mut request = producer.offset_request(&GroupId("my-group".into()), &topic, offset);
+        let first =
+            request.topics[0].partitions[0].clone().with_committed_metadata(Some("m".repeat(1000).into()));
+        request.topics[0].partitions =
+            (0..50).map(|index| first.clone().with_partition_index(index)).collect();
+        assert_eq!(commit_offset(&cluster, 5, &request), None);
+        assert_eq!(producer.end(&cluster, offset % 2 == 0), None);
+    }
+    await_few_offsets(&cluster);
+}
+
+/// Waits until little is left of thousands of commits of `my-group`, each of a kilobyte.
+fn await_few_offsets(cluster: &Cluster) {
     let name = topic_name("__consumer_offsets");
-    let offsets = Topic { id: client.describe(&name).topic_id, name };
-    eventually("most of the 5,000 records are gone", || {
+    let offsets = Topic { id: cluster.any().describe(&name).topic_id, name };
+    eventually("most of the records are gone", || {
         let mut count = 0;
-        visit(&cluster, (1, &offsets, 12), 0, |_, _| count += 1)?;
+        visit(cluster, (1, &offsets, 12), 0, |_, _| count += 1)?;
         // The last mebibyte waits for more.
         (50..1200).contains(&count).then_some(())
     });

@@ -7,3 +7,6 @@ mod rig;
 #[allow(dead_code, unused_imports)]
 #[path = "../kafka/support/mod.rs"]
 mod support;
+#[allow(dead_code)]
+#[path = "../kafka/transactions/transactor.rs"]
+mod transactor;
