@@ -292,10 +292,8 @@ impl Admin {
 
     /// By id.
     pub async fn groups(&self) -> Result<Vec<GroupListing>> {
-        Ok(read_pages!(
-            self.list_groups(v1::ListGroupsRequest { page_token: String::new(), page_size: 0 }).groups
-        )
-        .groups)
+        Ok(read_pages!(self.list_groups(v1::ListGroupsRequest { page_size: 0, ..<_>::default() }).groups)
+            .groups)
     }
 
     /// A group's members, its lag, and what is wrong with it.

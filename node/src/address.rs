@@ -41,10 +41,6 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         let expected = "expected HOST:PORT, such as 127.0.0.1:9092, [::1]:9092 or node1.example:9092";
         let (host, port) = text.trim().rsplit_once(':').ok_or(expected)?;
-        let is_name = |host: &str| {
-            (1..=253).contains(&host.len())
-                && host.bytes().all(|c| c.is_ascii_alphanumeric() || b".-_".contains(&c))
-        };
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
             None if is_name(host) => host,
@@ -80,6 +76,18 @@ impl FromStr for Peers {
             }
         }
         if peers.is_empty() { Err("expected ID=HOST:PORT for each node".into()) } else { Ok(Self(peers)) }
+    }
+}
+
+fn is_name(host: &str) -> bool {
+    (1..=253).contains(&host.len()) && host.bytes().all(|c| c.is_ascii_alphanumeric() || b".-_".contains(&c))
+}
+
+/// A host's name, or `*` for any.
+pub fn host_name(text: &str) -> Result<String, String> {
+    match text.trim() {
+        name if name == "*" || is_name(name) => Ok(name.into()),
+        _ => Err("expected a name without scheme or port, such as console.example, or *".into()),
     }
 }
 

@@ -9,7 +9,7 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, value_parser
 use loglane_records::NodeId;
 use loglane_state::Settings;
 
-use crate::address::{Address, Peers, node_id};
+use crate::address::{Address, Peers, host_name, node_id};
 use crate::config_file::ConfigFile;
 use crate::error::Error;
 
@@ -64,9 +64,13 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
     pub peer_advertise: Option<Address>,
 
-    /// The listener for /healthz, /readyz and /metrics
+    /// The listener for the console, /healthz, /readyz and /metrics
     #[arg(long, env = "LOGLANE_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9095")]
     pub http_listen: Address,
+
+    /// Host names under which browsers reach the console, besides localhost and this node's own; * allows any
+    #[arg(long, env = "LOGLANE_HTTP_HOSTS", value_name = "NAME,...", value_delimiter = ',', value_parser = host_name)]
+    pub http_hosts: Vec<String>,
 
     /// Every founder's peer address, the same list on each; without it the node is a cluster of one
     #[arg(long, env = "LOGLANE_PEERS", value_name = "ID=HOST:PORT,...")]

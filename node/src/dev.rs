@@ -151,5 +151,6 @@ fn announce(options: &Dev, pids: &BTreeMap<u16, u32>) {
     let servers: Vec<_> = pids.keys().map(|&id| address(options, id, KAFKA)).collect();
     say(format_args!("\nbootstrap.servers={}", servers.join(",")));
     say(format_args!("LOGLANE_SERVER={}", address(options, 1, GRPC)));
+    say(format_args!("\nThe console is at http://{}", address(options, 1, HTTP)));
     say(format_args!("The cluster is ready, with its data in {:?}. Ctrl-C ends it.", options.data_dir));
 }

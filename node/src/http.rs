@@ -1,4 +1,5 @@
-//! The HTTP port: liveness, readiness and metrics. It answers from the start, also while a cluster is founded.
+//! The HTTP port: liveness, readiness, metrics and the console. It answers from the start, also while a cluster
+//! is founded.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -9,9 +10,14 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::serve::Listener;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use loglane_console::Console;
+use loglane_grpc::{Peer, Services};
 use loglane_io::Backend;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -28,14 +34,16 @@ pub struct Page {
     backend: Backend,
     stopping: CancellationToken,
     member: OnceLock<Member>,
+    console: Arc<Console>,
 }
 
 impl Page {
-    pub fn new(backend: Backend, stopping: CancellationToken) -> Self {
-        Self { backend, stopping, member: OnceLock::new() }
+    pub fn new(backend: Backend, stopping: CancellationToken, console: Console) -> Self {
+        Self { backend, stopping, member: OnceLock::new(), console: Arc::new(console) }
     }
 
-    pub fn show(&self, member: Member) {
+    pub fn show(&self, member: Member, services: Services) {
+        self.console.connect(services);
         self.member.get_or_init(|| member);
     }
 
@@ -51,15 +59,22 @@ impl Page {
 
 pub async fn serve(mut listener: TcpListener, page: Arc<Page>) {
     let routes = Router::new()
-        .route("/", get("Loglane: see /healthz, /readyz and /metrics\n"))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics));
-    let service = TowerToHyperService::new(routes.with_state(page));
+        .route("/metrics", get(metrics))
+        .with_state(page.clone())
+        .merge(page.console.clone().routes());
+    let routes = TowerToHyperService::new(routes);
     let mut connections = VecDeque::new();
     loop {
-        let (socket, _) = Listener::accept(&mut listener).await;
-        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service.clone());
+        let ((socket, peer), routes) = (Listener::accept(&mut listener).await, routes.clone());
+        // An answer's last piece must not wait for the acknowledgement of the one before.
+        socket.set_nodelay(true).ok();
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(Peer(peer));
+            routes.call(request)
+        });
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
         connections.retain(|connection: &AbortOnDropHandle<_>| !connection.is_finished());
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front();

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use loglane_broker::Broker;
 use loglane_broker::cluster::{self, Advertised};
+use loglane_console::{Console, Hosts};
+use loglane_grpc::Services;
 use loglane_io::{Backend, RealDisk, Sender};
 use loglane_lanes::{Fatal, Host, HostConfig, StartError, Tcp};
 use loglane_state::{IoBackend, Settings};
@@ -53,7 +55,9 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
     let grpc_address = listeners.grpc_address(&options)?;
     let Listeners { kafka, grpc, peer, http } = listeners;
 
-    let page = Arc::new(http::Page::new(backend, signal.clone()));
+    let own_names = [&http.address, &advertised, &grpc_address].map(|address| address.host.as_str());
+    let hosts = Hosts::new(options.http_hosts.iter().map(String::as_str).chain(own_names));
+    let page = Arc::new(http::Page::new(backend, signal.clone(), Console::new(hosts)));
     let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http.socket, page.clone())));
     let config = HostConfig {
         node: options.node_id,
@@ -101,9 +105,12 @@ impl Node<'_> {
         let me = cluster::Listeners { kafka: me, grpc: Some(self.grpc.to_string()) };
         let broker = Broker::start(self.host.clone(), settings, me).await?;
         let (commons, stop) = (Arc::new(Commons::start(broker.settings())), CancellationToken::new());
-        self.page.show(Member { host: self.host.clone(), broker: broker.clone(), commons: commons.clone() });
-        let kafka = loglane_kafka::serve(kafka, broker.clone(), commons.clone(), sender, stop.clone());
-        let grpc = loglane_grpc::serve(grpc, broker.clone(), commons, self.signal.clone(), stop.clone());
+        broker.start_surveys();
+        let services = Services::new(broker.clone(), commons.clone(), stop.clone()).await;
+        let member = Member { host: self.host.clone(), broker: broker.clone(), commons: commons.clone() };
+        self.page.show(member, services.clone());
+        let kafka = loglane_kafka::serve(kafka, broker.clone(), commons, sender, stop.clone());
+        let grpc = services.serve(grpc, self.signal.clone());
         let mut listeners = tokio::spawn(async { tokio::join!(kafka, grpc) });
 
         let until_signal = async {

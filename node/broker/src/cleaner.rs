@@ -39,7 +39,7 @@ impl Broker {
     }
 
     /// Until then the node may have stale configs.
-    fn spawn_when_ready(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_when_ready(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         let broker = self.clone();
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
             broker.ready().await;

@@ -2,7 +2,8 @@
 //!
 //! The group's coordinator answers; other nodes say [`Error::NotCoordinator`]. It asks the partitions' leaders
 //! (`sounding`), remembers what it saw for the next time (`progress`), and leaves the judging to plain rules
-//! (`retention`, `diagnosis`).
+//! (`retention`, `diagnosis`). In the background each node keeps looking at the groups that it coordinates
+//! (`survey`, `trend`) and at the partitions that it leads (`usage`), so that listings need measure nothing.
 
 mod diagnosis;
 mod finding;
@@ -10,6 +11,9 @@ mod progress;
 mod retention;
 mod seek;
 pub(crate) mod sounding;
+mod survey;
+mod trend;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,9 +26,11 @@ use tokio::task::coop::consume_budget;
 
 pub use self::diagnosis::Patience;
 pub use self::finding::{Finding, Who};
-pub(crate) use self::progress::Memory;
 pub use self::seek::{Located, Scope, Shift, Sought, Target};
 use self::sounding::Probe;
+pub use self::survey::Summary;
+pub use self::trend::Sample;
+pub use self::usage::{Amount, Usage};
 use crate::coordinator::OffsetQuery;
 use crate::{Broker, Error, now_ms};
 
@@ -71,6 +77,22 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
 }
 
+/// What a node remembers of what it has seen. None of it is stored.
+#[derive(Default)]
+pub(crate) struct Memory {
+    progress: progress::Memory,
+    survey: survey::Memory,
+    usage: usage::Memory,
+}
+
+/// For which partitions the first unread batch is read, to learn its age.
+#[derive(Clone, Copy, PartialEq)]
+enum Reread {
+    All,
+    /// Those whose offset has moved since the last look. An abandoned group then costs no disk reads.
+    Moved,
+}
+
 /// A group as its coordinator has it.
 struct Standing {
     view: View,
@@ -106,15 +128,26 @@ impl Lag {
 }
 
 impl Broker {
+    /// Starts to keep track of groups' lag and of topics' usage.
+    pub fn start_surveys(self: &Arc<Self>) {
+        self.spawn_when_ready(self.clone().survey_groups());
+        self.spawn_when_ready(self.clone().survey_topics());
+    }
+
     pub async fn group_lag(&self, group: &str) -> Result<Lag, Error> {
-        Ok(self.measure(group, self.standing(group).await?.places).await)
+        Ok(self.measure(group, self.standing(group).await?.places, Reread::All).await)
     }
 
     pub async fn diagnose_group(&self, group: &str, patience: Patience) -> Result<Diagnosis, Error> {
+        self.examine(group, patience, Reread::All).await
+    }
+
+    async fn examine(&self, group: &str, patience: Patience, reread: Reread) -> Result<Diagnosis, Error> {
         let Standing { view, places } = self.standing(group).await?;
         let (history, now_ms) = (self.group_history(group).await?, now_ms());
-        let lag = self.measure(group, places).await;
+        let lag = self.measure(group, places, reread).await;
         let case = diagnosis::Case::new(&view, &history, &lag, now_ms);
+        self.insight.survey.note(group, &view, &lag, &case, now_ms);
         Ok(Diagnosis { findings: case.findings(patience), view, lag })
     }
 
@@ -158,14 +191,17 @@ impl Broker {
         Ok(Standing { view, places })
     }
 
-    async fn measure(&self, group: &str, places: BTreeMap<(Arc<str>, i32), Place>) -> Lag {
+    async fn measure(&self, group: &str, places: BTreeMap<(Arc<str>, i32), Place>, reread: Reread) -> Lag {
+        let mut trail = self.insight.progress.recall(group, now_ms());
         let probes = places.iter().map(|(&(_, partition), place)| {
-            let unread = place.committed.as_ref().map(|committed| committed.offset.0);
+            let unread = place.committed.as_ref().map(|committed| committed.offset);
+            let is_known = |offset| trail.first_batch((place.topic.serial, partition), offset).is_some();
+            let unread = unread.filter(|&it| reread == Reread::All || !is_known(it)).map(|offset| offset.0);
             (place.topic.clone(), Probe { partition, unread, ..Probe::default() })
         });
         let soundings = self.sound(probes.collect()).await;
 
-        let mut trail = self.insight.recall(group, now_ms());
+        trail.now_ms = now_ms();
         let mut partitions = Vec::with_capacity(places.len());
         for (((topic, partition), place), sounding) in places.into_iter().zip(soundings) {
             let known = place.committed.as_ref().zip(sounding.as_ref().ok());
@@ -188,7 +224,7 @@ impl Broker {
             });
             consume_budget().await;
         }
-        self.insight.keep(group, trail);
+        self.insight.progress.keep(group, trail);
         Lag { partitions }
     }
 }

@@ -7,6 +7,7 @@ mod moves;
 mod offsets;
 mod page;
 mod topics;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,8 @@ use crate::Shared;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a call looks for a leader or a coordinator. It covers a few elections.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
+/// A node that is stuck must not keep an operator from seeing the others.
+const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 struct Admin(Arc<Shared>);
 

@@ -22,7 +22,7 @@ use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::service::Routes;
 
-use crate::intake::{Arrival, Intake};
+use crate::intake::{Arrival, Intake, Source};
 use crate::outflow::{Outflow, Traffic};
 use crate::{Peer, Shared};
 
@@ -50,7 +50,10 @@ pub(crate) async fn serve(door: Arc<Door>, socket: TcpStream, peer: SocketAddr) 
     let windows = &commons.budget.windows;
     let window = windows.force((windows.free() / 16).clamp(LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES));
     let traffic = Arc::new(Traffic::default());
-    let service = service_fn(|request| door.clone().call(request, peer, traffic.clone()));
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(Peer(peer));
+        door.clone().call(request, traffic.clone())
+    });
     let connection = http2::Builder::new(InTurns(commons.clone()))
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
@@ -81,10 +84,9 @@ enum Verdict {
 }
 
 impl Door {
-    async fn call(
+    pub async fn call(
         self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: SocketAddr,
+        request: Request<impl Source>,
         traffic: Arc<Traffic>,
     ) -> Result<Response<Body>, Infallible> {
         let Ok(place) = self.calls.clone().try_acquire_owned() else {
@@ -100,7 +102,6 @@ impl Door {
         }
         let arrival = Arrival::default();
         let mut request = request.map(|body| Intake::new(body, budget, arrival.clone()));
-        request.extensions_mut().insert(Peer(peer));
         request.extensions_mut().insert(arrival.clone());
         let response = self.routes.clone().call(request).await?;
         drop(arrival);

@@ -60,6 +60,7 @@ kinds! {
     8 => v1::DescribeConfigsRequest,
     9 => v1::DescribeClusterRequest,
     10 => v1::DeleteRecordsRequest,
+    20 => crate::admin::usage::Question,
 }
 
 impl Shared {

@@ -8,13 +8,14 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::{Error, ErrorReason};
 use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
+use tonic::codegen::StdError;
 
 /// A flag and a length precede each message.
 const PREFIX_BYTES: usize = 5;
@@ -34,8 +35,13 @@ impl Arrival {
     }
 }
 
-pub(crate) struct Intake {
-    body: Incoming,
+/// A request's body, from whichever port.
+pub(crate) trait Source: Body<Data = Bytes, Error: Into<StdError>> + Unpin + Send + 'static {}
+
+impl<B: Body<Data = Bytes, Error: Into<StdError>> + Unpin + Send + 'static> Source for B {}
+
+pub(crate) struct Intake<B> {
+    body: B,
     budget: &'static Budget,
     arrival: Arrival,
     /// What has been received and not passed on. Each piece that is passed on lies within one message.
@@ -50,8 +56,8 @@ pub(crate) struct Intake {
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
-impl Intake {
-    pub fn new(body: Incoming, budget: &'static Budget, arrival: Arrival) -> Self {
+impl<B> Intake<B> {
+    pub fn new(body: B, budget: &'static Budget, arrival: Arrival) -> Self {
         let (rest, prefix) = (Bytes::new(), Vec::new());
         Self { body, budget, arrival, rest, prefix, missing: 0, admission: None, stall: None }
     }
@@ -90,7 +96,7 @@ impl Intake {
     }
 }
 
-impl Body for Intake {
+impl<B: Source> Body for Intake<B> {
     type Data = Bytes;
     type Error = Status;
 

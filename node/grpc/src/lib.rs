@@ -26,7 +26,7 @@ use loglane_state::metadata::Node;
 use loglane_turns::Commons;
 use tokio_util::sync::CancellationToken;
 
-pub use self::listener::serve;
+pub use self::listener::Services;
 
 /// What all calls of a listener share.
 pub(crate) struct Shared {
@@ -38,7 +38,7 @@ pub(crate) struct Shared {
 
 /// The client's address, which is among the extensions of every request.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Peer(pub SocketAddr);
+pub struct Peer(pub SocketAddr);
 
 impl Shared {
     /// Where a client could go to save a hop. `None` for this node.

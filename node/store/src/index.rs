@@ -66,6 +66,11 @@ impl IndexWriter<'_> {
         self.0.get(partition).map_or(0, Partition::size)
     }
 
+    /// The bytes of all batches that the partition has had here, deleted ones too.
+    pub fn added_bytes(&self, partition: PartitionId) -> u64 {
+        self.0.get(partition).map_or(0, |state| state.summary.added_bytes as u64)
+    }
+
     pub fn cleaned(&self, partition: PartitionId) -> Cleaned {
         self.0.get(partition).map(|state| state.upkeep().cleaned).unwrap_or_default()
     }

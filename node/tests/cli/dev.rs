@@ -22,6 +22,7 @@ fn it_announces_a_ready_cluster_outlives_a_node_and_ends_the_rest() {
         said.contains(&format!("=127.0.0.1:{base},127.0.0.1:{},127.0.0.1:{}\n", base + 100, base + 200)),
         "{said}"
     );
+    assert!(said.contains(&format!("The console is at http://{}\n", http(base)[0])), "{said}");
     for node in http(base) {
         assert_eq!(get(&node, "/readyz").unwrap().0, 200);
         assert_eq!(metric(&node, r#"loglane_io_backend{backend="plain"}"#), Some(1));

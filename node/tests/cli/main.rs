@@ -1,6 +1,7 @@
 //! The `loglane` binary as an operator meets it.
 
 mod configuration;
+mod console;
 mod data_dir;
 mod dev;
 mod process;

@@ -104,13 +104,19 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 
 /// The status and body, or `None` if nothing answers.
 pub fn get(address: &str, path: &str) -> Option<(u16, String)> {
+    exchange(address, &format!("GET {path} HTTP/1.0\r\n\r\n")).map(|(status, _, body)| (status, body))
+}
+
+/// Sends a request as written, and gives the answer's status, head and body.
+pub fn exchange(address: &str, request: &str) -> Option<(u16, String, String)> {
     let mut stream = TcpStream::connect(address).ok()?;
     stream.set_read_timeout(Some(PATIENCE)).ok()?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response).ok()?;
+    stream.write_all(request.as_bytes()).ok()?;
+    let mut response = Vec::new();
+    stream.read_to_end(&mut response).ok()?;
+    let response = String::from_utf8_lossy(&response);
     let (head, body) = response.split_once("\r\n\r\n")?;
-    Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
+    Some((head.split(' ').nth(1)?.parse().ok()?, head.into(), body.into()))
 }
 
 /// One sample of `/metrics`, by its name with labels.

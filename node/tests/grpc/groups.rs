@@ -136,8 +136,12 @@ async fn listing_pages_through_the_groups_of_all_coordinators() {
     until("a pass meets no election", async || {
         let (mut listed, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page =
-                answer(cluster.admin(2).list_groups(ListGroupsRequest { page_size: 2, page_token }).await);
+            let page = answer(
+                cluster
+                    .admin(2)
+                    .list_groups(ListGroupsRequest { page_size: 2, page_token, ..Default::default() })
+                    .await,
+            );
             assert!(page.groups.len() <= 2);
             listed
                 .extend(page.groups.into_iter().map(|it| it.group).filter(|group| group.starts_with(&stem)));

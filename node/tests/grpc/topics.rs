@@ -32,7 +32,8 @@ async fn topics_are_created_listed_in_pages_described_and_deleted() {
     answer(
         cluster.producer(1).produce(produce("a", [NewRecord { partition: Some(2), ..record("v") }])).await,
     );
-    let describe = |page_token| DescribeTopicRequest { topic: "a".into(), page_size: 2, page_token };
+    let describe =
+        |page_token| DescribeTopicRequest { topic: "a".into(), page_size: 2, page_token, with_usage: false };
     let token = answer(admin.describe_topic(describe(String::new())).await).next_page_token;
     let last = until("the leader has given the offsets", async || {
         answer(admin.describe_topic(describe(token.clone())).await)

@@ -18,7 +18,7 @@ impl Script<'_> {
     fn call(&mut self, seek: Option<Seek>, leave: Option<Leave>) -> PollResponse {
         self.calls += 1;
         let mut stub = stub(&self.scene.cluster, self.calls % 3 + 1);
-        let request = PollRequest { start: Some(self.start.clone()), seek, leave };
+        let request = PollRequest { start: Some(self.start.clone()), seek, leave, only_key: None };
         let answer = retried(async || stub.poll(request.clone()).await).unwrap();
         self.start.resume_token = answer.resume_token.clone();
         answer

@@ -100,6 +100,11 @@ impl<'a> Case<'a> {
         findings
     }
 
+    /// How long ago the last rebalance ended.
+    pub fn settled_for(&self) -> Duration {
+        self.past.last().map_or(Duration::MAX, |round| round.ago)
+    }
+
     /// A rebalance that makes the group larger than it has lately been is a fleet starting, and does not count.
     fn churn(&self, patience: Patience) -> Option<Finding> {
         let recent = self.past.iter().filter(|round| round.ago <= patience.churn_window);
@@ -120,7 +125,7 @@ impl<'a> Case<'a> {
         let backlog =
             it.backlog.filter(|backlog| backlog.records > 0 && backlog.still_for >= patience.stall)?;
         // The owner may have had the partition only since the last rebalance.
-        if self.past.last().is_some_and(|round| round.ago < patience.stall) {
+        if self.settled_for() < patience.stall {
             return None;
         }
         Some(Finding::Stalled {

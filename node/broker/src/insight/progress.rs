@@ -21,7 +21,7 @@ const LEAST_SPAN: Duration = Duration::from_secs(30);
 type Notes = HashMap<(TopicSerial, i32), Note>;
 
 #[derive(Default)]
-pub(crate) struct Memory(Mutex<Groups>);
+pub(super) struct Memory(Mutex<Groups>);
 
 #[derive(Default)]
 struct Groups {
@@ -32,7 +32,7 @@ struct Groups {
 /// One look at a group. Only partitions with a backlog are noted.
 #[derive(Default)]
 pub(super) struct Trail {
-    now_ms: i64,
+    pub now_ms: i64,
     earlier: Notes,
     notes: Notes,
 }
@@ -51,10 +51,19 @@ struct Note {
     /// What the next rate is measured from, and when it was seen.
     baseline: (Unread, i64),
     growth: Option<Growth>,
+    /// `None` if the offset lies before the log, whose start moves.
+    first_batch: Option<FirstBatch>,
+}
+
+/// What a [`Sounding`] says of the first unread batch.
+#[derive(Clone, Copy)]
+pub(super) struct FirstBatch {
+    time_ms: Option<i64>,
+    record_bytes: u64,
 }
 
 impl Memory {
-    pub(super) fn recall(&self, group: &str, now_ms: i64) -> Trail {
+    pub fn recall(&self, group: &str, now_ms: i64) -> Trail {
         Trail {
             now_ms,
             earlier: self.0.lock().notes.get(group).cloned().unwrap_or_default(),
@@ -62,7 +71,7 @@ impl Memory {
         }
     }
 
-    pub(super) fn keep(&self, group: &str, trail: Trail) {
+    pub fn keep(&self, group: &str, trail: Trail) {
         let size = |notes: &Notes| group.len() + (notes.capacity() + 1) * size_of::<Note>();
         let mut groups = self.0.lock();
         groups.bytes -= groups.notes.remove(group).as_ref().map_or(0, size);
@@ -77,17 +86,29 @@ impl Memory {
 }
 
 impl Trail {
+    /// What the last look found at this offset.
+    pub fn first_batch(&self, partition: (TopicSerial, i32), offset: Offset) -> Option<FirstBatch> {
+        self.earlier.get(&partition).filter(|note| note.offset == offset)?.first_batch
+    }
+
     pub fn follow(&mut self, partition: (TopicSerial, i32), seen: Seen<'_>, retention: Retention) -> Backlog {
         let Seen { offset, committed_at_ms, sounding } = seen;
         let Ok(records @ 1..) = u64::try_from(sounding.end - offset.0.max(sounding.start)) else {
             return Backlog::default();
         };
-        let age = sounding.unread_time_ms.map(|time| elapsed(time, self.now_ms));
+        let read = FirstBatch { time_ms: sounding.unread_time_ms, record_bytes: sounding.record_bytes };
+        let first = self.first_batch(partition, offset).filter(|_| read.record_bytes == 0).unwrap_or(read);
+        let age = first.time_ms.map(|time| elapsed(time, self.now_ms));
         let unread =
-            Unread { age: age.unwrap_or_default(), bytes: records.saturating_mul(sounding.record_bytes) };
+            Unread { age: age.unwrap_or_default(), bytes: records.saturating_mul(first.record_bytes) };
 
-        let mut note =
-            Note { offset, still_since_ms: committed_at_ms, baseline: (unread, self.now_ms), growth: None };
+        let mut note = Note {
+            offset,
+            still_since_ms: committed_at_ms,
+            baseline: (unread, self.now_ms),
+            growth: None,
+            first_batch: (offset.0 >= sounding.start).then_some(first),
+        };
         if let Some(earlier) = self.earlier.get(&partition) {
             if earlier.offset == offset {
                 note.still_since_ms = earlier.still_since_ms;
@@ -138,6 +159,17 @@ mod tests {
         assert_eq!(look(&memory, 1000, 400, 990), (600, 600, 10, Some(1400)));
         assert_eq!(look(&memory, 1100, 400, 1099), (600, 700, 110, Some(1300)));
         assert_eq!(look(&memory, 1101, 401, 1101).2, 0);
+    }
+
+    #[test]
+    fn the_first_unread_batch_need_not_be_read_again_while_the_offset_stands_still() {
+        let (memory, partition) = (Memory::default(), (TopicSerial(1), 0));
+        look(&memory, 1000, 400, 990);
+        let mut trail = memory.recall("g", 1_100_000);
+        assert!(trail.first_batch(partition, Offset(401)).is_none());
+        let sounding = Sounding { end: 1000, ..Sounding::default() };
+        let seen = Seen { offset: Offset(400), committed_at_ms: 0, sounding: &sounding };
+        assert_eq!(trail.follow(partition, seen, Retention { time: None, bytes: None }).age.as_secs(), 700);
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! The cluster's nodes, and who leads what.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use loglane_broker::admin::{self, Decommission};
@@ -9,14 +8,13 @@ use loglane_proto::v1::*;
 use loglane_records::NodeId;
 use loglane_state::metadata::TopicRef;
 
+use super::REPORT_PATIENCE;
 use crate::error::{Reported, from_broker};
 use crate::forward::Local;
 use crate::{Shared, describe_node};
 
 const MAX_LOCATED: usize = 10_000;
 const MAX_DAMAGE: usize = 1000;
-/// A node that is stuck must not keep an operator from seeing the others.
-const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<LocateResponse, Error> {
     let broker = &shared.broker;

@@ -96,8 +96,11 @@ impl Local for ListGroupsRequest {
         let groups = shared.broker.list_groups().await.reported()?;
         let (groups, next_page_token) =
             Page::new(self.page_size, &self.page_token)?.cut(groups, |listing| listing.group.to_string());
-        let groups =
-            groups.into_iter().map(|Listing { group, kind, state, .. }| listing(shared, &group, kind, state));
+        let stall = or(self.stalled_after_ms, Patience::default().stall);
+        let groups = groups.into_iter().map(|Listing { group, kind, state, .. }| {
+            let found = self.with_summary.then(|| shared.broker.group_summary(&group, stall)).flatten();
+            GroupListing { summary: found.map(summary), ..listing(shared, &group, kind, state) }
+        });
         Ok(ListGroupsResponse { groups: groups.collect(), next_page_token })
     }
 }
@@ -108,7 +111,6 @@ impl Local for DescribeGroupRequest {
     async fn answer(self, shared: &Shared) -> Result<Self::Answer, Error> {
         let page = Page::new(self.page_size, &self.page_token)?;
         let usual = Patience::default();
-        let or = |given: Option<u32>, usual| given.map_or(usual, |ms| Duration::from_millis(ms.into()));
         let (stall, rebalance) =
             (or(self.stalled_after_ms, usual.stall), or(self.waiting_after_ms, usual.rebalance));
         let insight::Diagnosis { view, lag, findings } = shared
@@ -118,6 +120,7 @@ impl Local for DescribeGroupRequest {
             .reported()?;
         let (partitions, next_page_token) =
             page.cut(&lag.partitions, |it| PartitionKey(it.topic.to_string(), it.partition));
+        let trend = if self.with_trend { shared.broker.group_trend(&self.group) } else { Vec::new() };
         Ok(DescribeGroupResponse {
             group: Some(listing(shared, &self.group, view.kind, view.state)),
             epoch: view.epoch,
@@ -132,6 +135,8 @@ impl Local for DescribeGroupRequest {
             lag: Some(lag_of(lag.records(), lag.age(), lag.overtaken_in())),
             partitions: partitions.into_iter().map(partition_lag).collect(),
             next_page_token,
+            trend: trend.iter().map(sample).collect(),
+            partition_count: lag.partitions.len() as u32,
         })
     }
 }
@@ -185,6 +190,10 @@ impl Local for DeleteGroupRequest {
     }
 }
 
+fn or(given_ms: Option<u32>, usual: Duration) -> Duration {
+    given_ms.map_or(usual, |ms| Duration::from_millis(ms.into()))
+}
+
 fn listing(
     shared: &Shared,
     group: &str,
@@ -192,7 +201,28 @@ fn listing(
     state: loglane_groups::State,
 ) -> GroupListing {
     let coordinator = shared.broker.node_id().0;
-    GroupListing { group: group.into(), r#type: kind.name().into(), state: state.name().into(), coordinator }
+    GroupListing {
+        group: group.into(),
+        r#type: kind.name().into(),
+        state: state.name().into(),
+        coordinator,
+        summary: None,
+    }
+}
+
+fn summary(it: insight::Summary) -> GroupSummary {
+    GroupSummary {
+        age_ms: millis(it.measured_ago),
+        members: it.members as u32,
+        partitions: it.partitions as u32,
+        lag: Some(lag_of(it.records, it.age, it.overtaken_in)),
+        findings: it.findings.iter().map(finding).collect(),
+        trend: it.trend.iter().map(sample).collect(),
+    }
+}
+
+fn sample(it: &insight::Sample) -> LagSample {
+    LagSample { time_ms: it.time_ms, records: it.records, age_ms: millis(it.age) }
 }
 
 fn member(member: &MemberView) -> GroupMember {
@@ -223,10 +253,20 @@ fn finding(finding: &insight::Finding) -> Finding {
         insight::Finding::Unowned { .. } => ("unowned", None),
         insight::Finding::Crowded { .. } => ("crowded", None),
     };
-    Finding {
+    let found = Finding {
         kind: kind.into(),
         message: finding.to_string(),
         member_id: member.map(|who| who.id.to_string()),
+        ..Finding::default()
+    };
+    match finding {
+        insight::Finding::Stalled { topic, partition, offset, .. } => Finding {
+            topic: Some(topic.to_string()),
+            partition: Some(*partition),
+            offset: Some(offset.0),
+            ..found
+        },
+        _ => found,
     }
 }
 

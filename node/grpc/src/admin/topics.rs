@@ -9,8 +9,8 @@ use loglane_records::NodeId;
 use loglane_state::Topic;
 use loglane_state::metadata::{Config, NewPartitions, NewTopic, TopicRef};
 
-use super::PATIENCE;
 use super::page::Page;
+use super::{PATIENCE, usage};
 use crate::Shared;
 use crate::error::Reported;
 
@@ -24,8 +24,13 @@ pub(super) async fn create(
     let created =
         shared.broker.create_topics(vec![topic], validate_only, PATIENCE).await.remove(0).reported()?;
     let (partitions, replication_factor) = (created.partitions, created.replication_factor.into());
-    let topic =
-        v1::Topic { name, id: created.id.to_string(), partitions, replication_factor, internal: false };
+    let topic = v1::Topic {
+        name,
+        id: created.id.to_string(),
+        partitions,
+        replication_factor,
+        ..v1::Topic::default()
+    };
     Ok(CreateTopicResponse { topic: Some(topic) })
 }
 
@@ -34,10 +39,10 @@ pub(super) async fn list(shared: &Shared, request: ListTopicsRequest) -> Result<
     let all = shared.broker.describe_topics(None, false).await;
     let listed = all.topics.iter().flatten().filter(|topic| request.include_internal || !topic.internal);
     let (topics, next_page_token) = page.cut(listed, |topic| topic.name.to_string());
-    Ok(ListTopicsResponse {
-        topics: topics.into_iter().map(|topic| summary(topic, &all)).collect(),
-        next_page_token,
-    })
+    let usages = if request.with_usage { usage::of_topics(shared, &topics).await } else { Vec::new() };
+    let mut usages = usages.into_iter();
+    let topics = topics.into_iter().map(|topic| summary(topic, &all, usages.next())).collect();
+    Ok(ListTopicsResponse { topics, next_page_token })
 }
 
 pub(super) async fn describe(
@@ -49,6 +54,10 @@ pub(super) async fn describe(
     let (indexes, next_page_token) = page.cut(0..topic.lanes.len() as i32, |index| *index);
     let partitions = indexes.iter().map(|&index| (topic.clone(), index)).collect();
     let logs = shared.broker.locate(partitions, Target::Latest).await;
+    let (usage, sizes) = match request.with_usage {
+        true => usage::of_topic(shared, &topic, &indexes).await,
+        false => Default::default(),
+    };
     let partitions = indexes.into_iter().zip(logs).map(|(partition, log)| {
         let (lane, log) = (view.lane(topic.lanes[partition as usize]), log.ok());
         Partition {
@@ -60,11 +69,12 @@ pub(super) async fn describe(
             offline: ids(&lane.offline),
             start_offset: log.map(|log| log.start.0),
             end_offset: log.map(|log| log.end.0),
+            bytes: sizes.get(&partition).copied(),
         }
     });
     Ok(DescribeTopicResponse {
         partitions: partitions.collect(),
-        topic: Some(summary(&topic, &view)),
+        topic: Some(summary(&topic, &view, usage)),
         next_page_token,
     })
 }
@@ -101,12 +111,13 @@ pub(super) fn ids(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
 }
 
-fn summary(topic: &Topic, view: &Topics) -> v1::Topic {
+fn summary(topic: &Topic, view: &Topics, usage: Option<Usage>) -> v1::Topic {
     v1::Topic {
         name: topic.name.to_string(),
         id: topic.id.to_string(),
         partitions: topic.lanes.len() as i32,
         replication_factor: view.lane(topic.lanes[0]).replicas.len() as i32,
         internal: topic.internal,
+        usage,
     }
 }

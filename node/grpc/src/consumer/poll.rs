@@ -21,6 +21,9 @@ pub(super) async fn serve(
     request: PollRequest,
 ) -> Result<PollResponse, Status> {
     let start = request.start.ok_or_else(|| Error::invalid("start", "it is missing"))?;
+    if start.raw && request.only_key.is_some() {
+        return Err(Error::invalid("only_key", "it does not go with raw batches").into());
+    }
     let mut start = requests::start(start, host)?;
     if matches!(&start.source, Source::Member(interest) if !interest.custom_assignor.is_empty()) {
         return Err(Error::invalid("start.subscription.custom_assignor", "it needs a stream").into());
@@ -46,6 +49,11 @@ pub(super) async fn serve(
         read(&mut consumer, &mut answer, exit.is_none().then_some(max_wait)).await
     };
     let read = shared.stop.run_until_cancelled(read).await.unwrap_or_else(|| Err(stopping()));
+    if request.only_key.is_some() {
+        for some in &mut answer.partitions {
+            some.records.retain(|record| record.key == request.only_key);
+        }
+    }
     answer.next = responses::positions(consumer.positions());
     let closed = close(shared, &mut consumer, exit.unwrap_or(Exit::Detach)).await;
     read.and(closed).map(|()| answer)

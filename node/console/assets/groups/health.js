@@ -1,0 +1,85 @@
+// How a group is doing, in a word.
+
+/** @import { Finding, Lag } from "../../api.d.ts" */
+/** @import { Tone } from "../ui/parts.js" */
+
+import { option, setOptions } from "../lib/address.js";
+import { h } from "../lib/dom.js";
+import { duration } from "../lib/format.js";
+import { select } from "../ui/fields.js";
+
+/** @typedef {{ label: string, tone: Tone }} Health */
+
+/** A group whose oldest unread record is this old is behind. */
+const BEHIND_MS = 30_000;
+const USUAL_STALL_S = 60;
+const STALL_CHOICES_S = [5, 15, USUAL_STALL_S, 300, 1800];
+const MAX_STALL_S = 86_400;
+
+/** The worst first. @satisfies {Record<string, Health>} */
+export const HEALTH = {
+  stalled: { label: "Stalled", tone: "bad" },
+  waiting: { label: "Stuck rebalancing", tone: "bad" },
+  churning: { label: "Churning", tone: "bad" },
+  unowned: { label: "Unowned partitions", tone: "bad" },
+  atRisk: { label: "Near retention", tone: "bad" },
+  behind: { label: "Behind", tone: "warn" },
+  unread: { label: "No members", tone: "warn" },
+  rebalancing: { label: "Rebalancing", tone: "info" },
+  crowded: { label: "Idle members", tone: "info" },
+  keepingUp: { label: "Keeping up", tone: "good" },
+  idle: { label: "Idle", tone: "plain" },
+  unknown: { label: "Measuring", tone: "plain" },
+};
+/** @type {Health[]} */
+const WORST_FIRST = Object.values(HEALTH);
+
+/** 0 for the worst. @param {Health} health */
+export function rank(health) {
+  return WORST_FIRST.indexOf(health);
+}
+
+/** @param {Finding} finding @param {number} members @returns {Health} */
+export function healthOfFinding({ kind }, members) {
+  if (kind === "unowned" && members === 0) return HEALTH.unread;
+  return Object.entries(HEALTH).find(([name]) => name === kind)?.[1] ?? HEALTH.behind;
+}
+
+/** Whether over half of the time that retention gives the oldest unread record has passed. @param {Lag} lag */
+export function isAtRisk({ overtakenInMs, ageMs }) {
+  return overtakenInMs !== undefined && overtakenInMs < ageMs;
+}
+
+/** @param {string} state @param {number} members @param {Lag} lag @param {Finding[]} findings @returns {Health} */
+export function healthOf(state, members, lag, findings) {
+  /** @type {Set<Health>} */
+  const signs = new Set(findings.map((finding) => healthOfFinding(finding, members)));
+  if (members > 0) {
+    signs.add(state === "Stable" ? HEALTH.keepingUp : HEALTH.rebalancing);
+    if (lag.ageMs >= BEHIND_MS) signs.add(HEALTH.behind);
+    if (isAtRisk(lag)) signs.add(HEALTH.atRisk);
+  }
+  return WORST_FIRST.find((health) => signs.has(health)) ?? HEALTH.idle;
+}
+
+/** How long an offset may stand still before that is a stall. */
+export function stalledAfterMs() {
+  const seconds = Number.parseInt(option("stall"), 10);
+  return 1000 * (seconds > 0 && seconds <= MAX_STALL_S ? seconds : USUAL_STALL_S);
+}
+
+/** The control that sets it. @param {() => void} refresh */
+export function stallChooser(refresh) {
+  const chosen = stalledAfterMs() / 1000;
+  const choices = [...new Set([...STALL_CHOICES_S, chosen])].sort((a, b) => a - b);
+  const choose = (/** @type {string} */ stall) => {
+    setOptions({ stall });
+    refresh();
+  };
+  const control = select(
+    String(chosen),
+    choose,
+    choices.map((seconds) => [String(seconds), duration(seconds * 1000)]),
+  );
+  return h("label.inline", null, "Stalled after", control);
+}
