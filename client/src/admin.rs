@@ -14,9 +14,9 @@ pub use loglane_proto::v1::{
     GroupMember, Handover, Lag, Node, NodeReport, NodeStatus, OffsetShift, OngoingRebalance, Partition,
     PartitionLag, PartitionMove, PastRebalance, SeekGroupResponse as GroupSeek, Topic, TopicPartitions,
 };
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use crate::channel::Channel;
 use crate::cluster::{Cluster, admin_service};
 use crate::{Error, ErrorReason, Position, Result};
 

@@ -68,7 +68,7 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// The name by which operators see this program's consumers.
+    /// The name by which operators see this program's consumers, and give it a quota.
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
         self.settings.client_id = id.into();
         self

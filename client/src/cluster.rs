@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Response, Status};
 
 use crate::backoff::Backoff;
+use crate::channel::{Channel, Identity};
 use crate::error::cause;
 use crate::{Error, ErrorKind, Result};
 
@@ -121,7 +122,7 @@ impl Cluster {
         let (mut addresses, mut attempts, mut failure) = (addresses.iter(), FuturesUnordered::new(), None);
         loop {
             attempts.extend(addresses.next().map(|address| async move {
-                let (channel, answer) = dial(address, self.settings.silence).await?;
+                let (channel, answer) = dial(address, &self.settings).await?;
                 self.admit(address, channel, &answer)
             }));
             match timeout(HEAD_START, attempts.next()).await {
@@ -168,11 +169,11 @@ impl Cluster {
         if let Some(shortcut) = state.nodes.get_mut(&node)
             && shortcut.attempt.as_ref().is_none_or(is_due)
         {
-            let (cluster, address, silence) =
-                (Arc::downgrade(self), shortcut.address.clone(), self.settings.silence);
+            let (cluster, address, settings) =
+                (Arc::downgrade(self), shortcut.address.clone(), self.settings.clone());
             let dialled = self.dialled.clone();
             let attempt = tokio::spawn(async move {
-                let reached = dial(&address, silence).await;
+                let reached = dial(&address, &settings).await;
                 let Some(cluster) = cluster.upgrade() else { return };
                 if let Err(error) =
                     reached.and_then(|(channel, answer)| cluster.admit(&address, channel, &answer))
@@ -297,7 +298,8 @@ pub(crate) fn admin_service(channel: Channel) -> AdminServiceClient<Channel> {
     AdminServiceClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES)
 }
 
-async fn dial(address: &str, silence: Duration) -> Result<(Channel, LocateResponse)> {
+async fn dial(address: &str, settings: &Settings) -> Result<(Channel, LocateResponse)> {
+    let silence = settings.silence;
     let unreachable = |error: tonic::transport::Error| {
         Error::new(ErrorKind::Connection, format!("cannot connect to {address}: {}", cause(&error)))
     };
@@ -309,7 +311,7 @@ async fn dial(address: &str, silence: Duration) -> Result<(Channel, LocateRespon
         .http2_keep_alive_interval(silence / 4)
         .keep_alive_timeout(silence - silence / 4);
     let greeting = async {
-        let channel = endpoint.connect().await.map_err(unreachable)?;
+        let channel = Channel::new(endpoint.connect().await.map_err(unreachable)?, Identity::new(settings));
         match admin_service(channel.clone()).locate(LocateRequest::default()).await {
             Ok(answer) => Ok((channel, answer.into_inner())),
             Err(status) => Err(Error::from_status(address, &status)),

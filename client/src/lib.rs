@@ -19,6 +19,7 @@
 
 pub mod admin;
 mod backoff;
+mod channel;
 mod client;
 mod cluster;
 mod codec;

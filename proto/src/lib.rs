@@ -15,3 +15,6 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// The size of the largest message that a node takes.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+/// The metadata in which a call names its client, for quotas.
+pub const CLIENT_ID_HEADER: &str = "loglane-client-id";

@@ -2,6 +2,7 @@
 //!
 //! A change returns once every live node knows of it and the topic's lanes have applied it.
 
+mod access;
 mod nodes;
 mod partitions;
 

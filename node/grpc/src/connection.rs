@@ -24,6 +24,7 @@ use tonic::service::Routes;
 
 use crate::intake::{Arrival, Intake, Source};
 use crate::outflow::{Outflow, Traffic};
+use crate::quota::Account;
 use crate::{Peer, Shared};
 
 const MAX_STREAMS: u32 = 256;
@@ -37,6 +38,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const STALL: Duration = Duration::from_secs(2);
 /// Their answers are small, so they go on however full the pool of answers is.
 const FRUGAL_SERVICES: [&str; 2] = ["/loglane.v1.ProducerService/", "/grpc.health."];
+/// How the paths of the calls that bring records begin.
+const PRODUCE_CALLS: &str = "/loglane.v1.ProducerService/Produce";
 
 /// What all connections share.
 pub(crate) struct Door {
@@ -101,7 +104,9 @@ impl Door {
             budget.answers.take(0).await;
         }
         let arrival = Arrival::default();
-        let mut request = request.map(|body| Intake::new(body, budget, arrival.clone()));
+        let produces = request.uri().path().starts_with(PRODUCE_CALLS);
+        let account = produces.then(|| Account::new(self.shared.clone(), request.headers()));
+        let mut request = request.map(|body| Intake::new(body, budget, arrival.clone(), account));
         request.extensions_mut().insert(arrival.clone());
         let response = self.routes.clone().call(request).await?;
         drop(arrival);

@@ -20,6 +20,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::error::stopping;
+use crate::quota::Account;
 use crate::{Peer, Shared};
 
 /// Room for a position in each of 100,000 partitions.
@@ -44,17 +45,20 @@ impl ConsumerService for Consumers {
         request: Request<Streaming<ConsumeRequest>>,
     ) -> Result<Response<Self::ConsumeStream>, Status> {
         let (host, (sender, receiver)) = (client_host(&request), mpsc::channel(1));
+        let account = self.account(&request);
         // It outlives its call by the time that the last commit takes.
         self.0
             .commons
             .turns
-            .spawn(stream::serve(self.0.clone(), host, request.into_inner(), sender))
+            .spawn(stream::serve(self.0.clone(), host, account, request.into_inner(), sender))
             .detach();
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
     async fn poll(&self, request: Request<PollRequest>) -> Result<Response<PollResponse>, Status> {
-        poll::serve(&self.0, client_host(&request), request.into_inner()).await.map(Response::new)
+        poll::serve(&self.0, client_host(&request), self.account(&request), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> Result<Response<CommitResponse>, Status> {
@@ -65,6 +69,12 @@ impl ConsumerService for Consumers {
         let commit = self.0.broker.commit_marks(&group, Some(&*member).filter(|it| !it.is_empty()), marks);
         let refused = self.0.stop.run_until_cancelled(commit).await.ok_or_else(stopping)?;
         Ok(Response::new(CommitResponse { refused: responses::faults(refused.map_err(responses::error)?) }))
+    }
+}
+
+impl Consumers {
+    fn account<T>(&self, request: &Request<T>) -> Account {
+        Account::new(self.0.clone(), request.metadata().as_ref())
     }
 }
 

@@ -104,6 +104,7 @@ fn refusal_kind(kind: RefusalKind) -> Kind {
         RefusalKind::OverLimit => Reason::OverLimit,
         RefusalKind::UnknownNode => Reason::UnknownNode,
         RefusalKind::ReassignmentInProgress => Reason::MoveInProgress,
+        RefusalKind::Upgrading => Reason::Unavailable,
         RefusalKind::DeletionDisabled
         | RefusalKind::NoReassignment
         | RefusalKind::ElectionNotNeeded

@@ -1,4 +1,5 @@
-//! A request's body, which lets a large message in only when there is memory for it.
+//! A request's body, which lets a large message in only when there is memory for it, and a producer's only within
+//! its quota.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,11 +12,14 @@ use futures_util::future::BoxFuture;
 use hyper::body::{Body, Frame};
 use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::{Error, ErrorReason};
+use loglane_state::access::Flow;
 use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 use tonic::codegen::StdError;
+
+use crate::quota::Account;
 
 /// A flag and a length precede each message.
 const PREFIX_BYTES: usize = 5;
@@ -49,6 +53,10 @@ pub(crate) struct Intake<B> {
     prefix: Vec<u8>,
     /// How much of the current message is still to be passed on.
     missing: usize,
+    /// Of a call that brings records.
+    account: Option<Account>,
+    /// The wait for its quota, which comes before that for memory so that it holds none.
+    throttle: Option<BoxFuture<'static, ()>>,
     admission: Option<BoxFuture<'static, Charge<'static>>>,
     /// When to look at the client's progress, and what was missing at the last look.
     stall: Option<(Pin<Box<Sleep>>, usize)>,
@@ -57,9 +65,20 @@ pub(crate) struct Intake<B> {
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
 impl<B> Intake<B> {
-    pub fn new(body: B, budget: &'static Budget, arrival: Arrival) -> Self {
+    pub fn new(body: B, budget: &'static Budget, arrival: Arrival, account: Option<Account>) -> Self {
         let (rest, prefix) = (Bytes::new(), Vec::new());
-        Self { body, budget, arrival, rest, prefix, missing: 0, admission: None, stall: None }
+        Self {
+            body,
+            budget,
+            arrival,
+            rest,
+            prefix,
+            missing: 0,
+            account,
+            throttle: None,
+            admission: None,
+            stall: None,
+        }
     }
 
     fn begin_message(&mut self) -> Result<(), Status> {
@@ -70,6 +89,13 @@ impl<B> Intake<B> {
         }
         self.arrival.release();
         (self.missing, self.stall) = (bytes, None);
+        if let Some(account) = self.account.clone() {
+            self.throttle = Some(Box::pin(async move {
+                let meter = account.meter(Flow::Produce);
+                meter.settled().await;
+                meter.record(bytes);
+            }));
+        }
         if bytes > ALLOWANCE_BYTES {
             self.admission = Some(self.budget.arriving(bytes).take(bytes).boxed());
         }
@@ -104,6 +130,10 @@ impl<B: Source> Body for Intake<B> {
         let this = self.get_mut();
         let pass = |bytes| Poll::Ready(Some(Ok(Frame::data(bytes))));
         loop {
+            if let Some(throttle) = &mut this.throttle {
+                ready!(throttle.poll_unpin(cx));
+                this.throttle = None;
+            }
             if let Some(admission) = &mut this.admission {
                 *this.arrival.0.lock() = Some(ready!(admission.poll_unpin(cx)));
                 this.admission = None;

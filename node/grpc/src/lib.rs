@@ -15,6 +15,7 @@ mod intake;
 mod listener;
 mod outflow;
 mod producer;
+mod quota;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use loglane_turns::{ALLOWANCE_BYTES, Charge};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::api::Order;
@@ -36,8 +36,10 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
     let (reader, mut writer) = socket.into_split();
     let mut connection = Connection {
         shared: &shared,
+        session: &session,
         inbox: Inbox::new(reader, shared.budget, settings.socket_request_max_bytes),
         next: None,
+        mute: None,
         pipeline: Pipeline::new(&shared, &session),
         ending: None,
         sends: 0,
@@ -60,9 +62,12 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
 
 struct Connection<'a> {
     shared: &'a Shared,
+    session: &'a Session,
     inbox: Inbox<'a>,
     /// A frame that waits for its turn.
     next: Option<Frame<'a>>,
+    /// Wakes the connection when it may be read again.
+    mute: Option<Pin<Box<Sleep>>>,
     pipeline: Pipeline<'a>,
     /// Why no more requests are read. The connection ends once those before are answered.
     ending: Option<Fault>,
@@ -164,6 +169,7 @@ impl<'a> Connection<'a> {
             // its memory, and its place in the queue for more.
             let frame = match self.next.take() {
                 Some(frame) => frame,
+                None if !self.inbox.is_busy() && self.is_muted(cx) => return Ok(()),
                 None => match self.inbox.poll_frame(cx)? {
                     Poll::Ready(frame) => frame,
                     Poll::Pending => return Ok(()),
@@ -177,6 +183,11 @@ impl<'a> Connection<'a> {
         }
         cx.waker().wake_by_ref();
         Ok(())
+    }
+
+    fn is_muted(&mut self, cx: &mut Context<'_>) -> bool {
+        self.mute = self.session.muted_until().map(|end| Box::pin(sleep_until(end)));
+        self.mute.as_mut().is_some_and(|mute| mute.as_mut().poll(cx).is_pending())
     }
 
     fn poll_watchdog(&mut self, sending: Option<&Charge<'a>>, cx: &mut Context<'_>) -> Result<(), Fault> {
@@ -213,7 +224,8 @@ impl<'a> Connection<'a> {
             writing: self.pipeline.has_unfinished_writes()
                 || next.is_some_and(|next| next.api.order == Order::Writes),
             transferring: self.inbox.is_busy() || sending.is_some(),
-            ending: self.ending.is_some() || self.inbox.client_has_closed(),
+            // A client that was muted may have left writes with acks=0 behind.
+            ending: self.ending.is_some() || (self.mute.is_none() && self.inbox.client_has_closed()),
             frame_hogs: self.inbox.holds_wanted_memory()
                 || (next_hogs && !self.pipeline.has_unfinished_writes()),
             send_hogs: unsent_bytes > ALLOWANCE_BYTES && self.shared.budget.answers.is_full(),

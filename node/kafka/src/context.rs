@@ -3,13 +3,16 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Broker;
 use loglane_broker::produce::ProduceSession;
 use loglane_io::Sender;
-use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
+use loglane_state::access::Flow;
+use loglane_turns::{ALLOWANCE_BYTES, ANONYMOUS, Budget, Charge, Commons, Meter};
 use tokio::sync::{Mutex, MutexGuard, Notify};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, Envelope};
@@ -22,13 +25,20 @@ const LEAST_ROOM_BYTES: usize = 1 << 20;
 pub(crate) struct Shared {
     pub broker: Arc<Broker>,
     pub sender: Sender,
+    pub commons: Arc<Commons>,
     pub budget: &'static Budget,
     pub fetch_sessions: Sessions,
 }
 
 impl Shared {
-    pub fn new(broker: Arc<Broker>, budget: &'static Budget, sender: Sender) -> Self {
-        Self { budget, fetch_sessions: Sessions::new(broker.settings()), sender, broker }
+    pub fn new(broker: Arc<Broker>, commons: Arc<Commons>, sender: Sender) -> Self {
+        Self {
+            budget: commons.budget,
+            commons,
+            fetch_sessions: Sessions::new(broker.settings()),
+            sender,
+            broker,
+        }
     }
 }
 
@@ -43,6 +53,9 @@ pub(crate) struct Session {
     answer_sent: Notify,
     /// Never contended: a Produce holds it only until it is ordered, and no other starts before that.
     produce: Mutex<ProduceSession>,
+    opened: Instant,
+    /// Until this many milliseconds after that, no request is read. 0 unless a quota has been passed.
+    muted_ms: AtomicU64,
 }
 
 impl Session {
@@ -54,7 +67,15 @@ impl Session {
             answered: AtomicU64::new(0),
             answer_sent: Notify::new(),
             produce: Mutex::default(),
+            opened: Instant::now(),
+            muted_ms: AtomicU64::new(0),
         }
+    }
+
+    /// The end of a mute, if that is still to come.
+    pub fn muted_until(&self) -> Option<Instant> {
+        let muted_ms = Some(self.muted_ms.load(Relaxed)).filter(|ms| *ms > 0)?;
+        Some(self.opened + Duration::from_millis(muted_ms)).filter(|end| *end > Instant::now())
     }
 
     pub fn is_ordered(&self, serial: u64) -> bool {
@@ -112,6 +133,21 @@ impl<'a> Context<'a> {
 
     pub fn peer(&self) -> SocketAddr {
         self.origin.session.peer
+    }
+
+    pub fn meter(&self, flow: Flow) -> Meter<'_> {
+        let (commons, broker) = (&*self.shared.commons, &**self.broker);
+        Meter { commons, broker, flow, user: ANONYMOUS, client_id: self.client_id() }
+    }
+
+    /// Reads no request of this connection for as long as it has to `wait`, whether or not its client heeds the
+    /// `throttle_time_ms` that this gives.
+    pub fn throttle(&self, wait: Duration) -> i32 {
+        if !wait.is_zero() {
+            let session = self.origin.session;
+            session.muted_ms.fetch_max((session.opened.elapsed() + wait).as_millis() as u64, Relaxed);
+        }
+        wait.as_millis() as i32
     }
 
     /// Cancelled when the node shuts down. A request that waits by choice answers then.

@@ -75,6 +75,8 @@ fn refusal_kind(kind: RefusalKind) -> Code {
         RefusalKind::ReassignmentInProgress => Code::ReassignmentInProgress,
         RefusalKind::ElectionNotNeeded => Code::ElectionNotNeeded,
         RefusalKind::PreferredLeaderUnavailable => Code::PreferredLeaderNotAvailable,
+        // Admin clients try again on this.
+        RefusalKind::Upgrading => Code::NotController,
     }
 }
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use loglane_broker::fetch::{Cursor, FetchLimits, Fetched, Isolation, ReadFrom, Subscription, TopicKey};
+use loglane_io::Chunk;
 use loglane_records::{LeaderEpoch, Offset, TopicId};
+use loglane_state::access::Flow;
 use uuid::Uuid;
 
 use self::racks::Referrals;
@@ -37,7 +39,10 @@ pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
         Ok(answer) => (None, answer),
         Err(error) => (Some(error), (NO_SESSION, Vec::new())),
     };
-    Response { error, session_id, partitions, referrals, is_read_committed }.encode(&cx)
+    let served = partitions.iter().filter_map(|fetched| fetched.outcome.as_ref().ok());
+    let bytes = served.flat_map(|served| &served.records).map(Chunk::len).sum();
+    let throttle_time_ms = cx.throttle(cx.meter(Flow::Fetch).record(bytes));
+    Response { throttle_time_ms, error, session_id, partitions, referrals, is_read_committed }.encode(&cx)
 }
 
 /// A request that lists all its partitions. It ends the session that it names, and may start another.
@@ -47,7 +52,10 @@ async fn full(cx: &Context<'_>, request: FetchRequest, referrals: &Referrals) ->
     let mut subscription = Subscription::new(cx.broker.clone());
     set_cursors(cx, &request, referrals, &mut subscription).await;
     let wants_session = request.session_epoch == INITIAL_EPOCH && !subscription.is_empty();
-    let partitions = fetch(cx, request, referrals, &mut subscription).await;
+    // Clients take an empty answer to mean that they have no session.
+    let Some(partitions) = fetch(cx, request, referrals, &mut subscription).await else {
+        return (NO_SESSION, Vec::new());
+    };
     let id = wants_session.then(|| sessions.start(Session::new(subscription, uses_topic_ids(cx)))).flatten();
     (id.unwrap_or(NO_SESSION), partitions)
 }
@@ -89,7 +97,7 @@ async fn advance(
     if !sessions.touch(id, subscription.memory_bytes()) {
         return Err(Code::FetchSessionIdNotFound);
     }
-    Ok((id, fetch(cx, request, referrals, subscription).await))
+    Ok((id, fetch(cx, request, referrals, subscription).await.unwrap_or_default()))
 }
 
 async fn set_cursors(
@@ -115,22 +123,27 @@ async fn set_cursors(
     }
 }
 
+/// `None` if the client is over its quota.
 async fn fetch(
     cx: &Context<'_>,
     request: FetchRequest,
     referrals: &Referrals,
     subscription: &mut Subscription,
-) -> Vec<Fetched> {
+) -> Option<Vec<Fetched>> {
+    let meter = cx.meter(Flow::Fetch);
+    if cx.throttle(meter.owed()) > 0 {
+        return None;
+    }
     let accepts_followers = cx.version >= FIRST_WITH_FOLLOWERS || request.replica_id.0 == DEBUGGING_REPLICA;
     let limits = FetchLimits {
         min_bytes: size(request.min_bytes),
-        max_bytes: size(request.max_bytes),
+        max_bytes: size(request.max_bytes).min(meter.burst_bytes().unwrap_or(usize::MAX)),
         max_wait: if referrals.is_empty() { timeout(request.max_wait_ms) } else { Duration::ZERO },
         from: if accepts_followers { ReadFrom::AnyReplica } else { ReadFrom::Leader },
     };
     subscription.isolate(isolation(request.isolation_level));
     drop(request);
-    subscription.fetch(limits, cx.stop(), |bytes| cx.room(bytes)).await
+    Some(subscription.fetch(limits, cx.stop(), |bytes| cx.room(bytes)).await)
 }
 
 pub(crate) fn isolation(level: i8) -> Isolation {

@@ -30,6 +30,7 @@ mod metered;
 mod pipeline;
 mod produce;
 mod producers;
+mod quotas;
 mod reassignments;
 mod topic_partitions;
 mod topics;

@@ -20,7 +20,7 @@ pub async fn serve(
     sender: Sender,
     stop: CancellationToken,
 ) {
-    let shared = Arc::new(Shared::new(broker, commons.budget, sender));
+    let shared = Arc::new(Shared::new(broker, commons.clone(), sender));
     let serve = |socket, peer| connection::serve(Arc::clone(&shared), socket, peer, stop.child_token());
     commons.accept("Kafka", listener, &stop, serve).await;
 }

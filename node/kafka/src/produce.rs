@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::NodeEndpoint;
@@ -15,6 +15,7 @@ use loglane_broker::produce::{Acks, Appended, ProduceSession, Transaction, Write
 use loglane_broker::{Broker, Error};
 use loglane_records::{Batch, Compression, LeaderEpoch, NodeId, TopicId};
 use loglane_state::Topic;
+use loglane_state::access::Flow;
 use uuid::Uuid;
 
 use crate::body::{Body, Reply, put_varint};
@@ -33,6 +34,9 @@ const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 
 pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> Reply {
+    let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let bytes = partitions.flat_map(|partition| &partition.records).map(Bytes::len).sum();
+    let throttle_time_ms = cx.throttle(cx.meter(Flow::Produce).record(bytes));
     cx.forget_client_id();
     // A copy, so that the frame is not kept for it.
     let transactional_id = request.transactional_id.take().map(|id| id.as_str().to_owned());
@@ -62,7 +66,7 @@ pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> 
         let failed = refused.or_else(|| outcomes.iter().find_map(|outcome| outcome.as_ref().err().map(kind)));
         return failed.map_or(Reply::Nothing, |code| Reply::Close(Fault::Unacknowledged(code)));
     }
-    Reply::Send(plan.answer(&cx, &outcomes))
+    Reply::Send(plan.answer(&cx, &outcomes, throttle_time_ms))
 }
 
 /// The shape of a request, which its answer repeats. It holds no part of the frame.
@@ -135,7 +139,7 @@ impl Plan {
         (plan, writes)
     }
 
-    fn answer(&self, cx: &Context<'_>, outcomes: &[Result<Appended, Error>]) -> Body {
+    fn answer(&self, cx: &Context<'_>, outcomes: &[Result<Appended, Error>], throttle_time_ms: i32) -> Body {
         let names: usize = self.topics.iter().map(|topic| topic.label().0.len() + 24).sum();
         let mut answer = Answer {
             body: cx.body(16 + names + PARTITION_BYTES * self.partitions.len()),
@@ -163,7 +167,7 @@ impl Plan {
             }
             answer.body.no_tags();
         }
-        answer.finish(cx.broker)
+        answer.finish(cx.broker, throttle_time_ms)
     }
 }
 
@@ -260,8 +264,7 @@ impl Answer {
         self.body.buf().put_slice(field);
     }
 
-    fn finish(mut self, broker: &Broker) -> Body {
-        let throttle_time_ms = 0;
+    fn finish(mut self, broker: &Broker, throttle_time_ms: i32) -> Body {
         self.body.buf().put_i32(throttle_time_ms);
         let nodes = self.hints.nodes(broker);
         if nodes.is_empty() {

@@ -132,19 +132,19 @@ fn created_config(config: &Described) -> CreatableTopicConfigs {
         .with_config_source(config.source as i8)
 }
 
-fn refuse(kind: RefusalKind, why: &str) -> Error {
+pub(crate) fn refuse(kind: RefusalKind, why: &str) -> Error {
     Error::Refused(kind.because(why))
 }
 
 /// Parts the items that go on to the broker from the verdict on each.
-fn split<T>(items: impl Iterator<Item = Result<T, Error>>) -> (Vec<T>, Vec<Result<(), Error>>) {
+pub(crate) fn split<T>(items: impl Iterator<Item = Result<T, Error>>) -> (Vec<T>, Vec<Result<(), Error>>) {
     let mut valid = Vec::new();
     let checks = items.map(|item| item.map(|item| valid.push(item))).collect();
     (valid, checks)
 }
 
 /// Undoes [`split`], with the broker's outcomes in the places of the valid items.
-fn merge<T>(
+pub(crate) fn merge<T>(
     checks: Vec<Result<(), Error>>,
     outcomes: Vec<Result<T, Error>>,
 ) -> impl Iterator<Item = Result<T, Error>> {

@@ -1,5 +1,6 @@
 //! Loglane's metadata, settings and partition rules.
 
+pub mod access;
 pub mod config;
 pub mod metadata;
 pub mod partition;

@@ -3,6 +3,7 @@
 //! The leader turns a [`Request`] into a command with [`Metadata::decide`], and every replica applies that
 //! command. Only deciding validates and places, so those rules can change without changing a stored format.
 
+mod access;
 mod balance;
 mod configs;
 mod format;
@@ -27,6 +28,8 @@ use rustc_hash::FxHashMap;
 
 use crate::config::Settings;
 use crate::topic::Topic;
+use access::StoredAccess;
+pub use access::{AccessChange, AccessRequest};
 pub use format::{BadFormat, FORMAT, Member, Node};
 use format::{Change, ClusterRecord, Command, LaneRecord, Receipt};
 use group_configs::GroupConfigs;
@@ -66,6 +69,7 @@ pub struct Metadata {
     partitions: usize,
     moves: BTreeMap<PartitionId, Move>,
     groups: GroupConfigs,
+    access: StoredAccess,
     receipts: FxHashMap<u128, Outcome>,
     receipt_order: VecDeque<u128>,
     /// Rows that changed since they were last taken.
@@ -91,6 +95,7 @@ impl Metadata {
             partitions: 0,
             moves: BTreeMap::new(),
             groups: GroupConfigs::default(),
+            access: StoredAccess::default(),
             receipts: FxHashMap::default(),
             receipt_order: VecDeque::new(),
             dirty: BTreeSet::new(),
@@ -132,6 +137,7 @@ impl Metadata {
             Some(Change::Topic(record)) => self.change_topic(record)?,
             Some(Change::DeleteTopic(serial)) => self.delete_topic(TopicSerial(serial))?,
             Some(Change::Group(record)) => self.put_group(self.version, record)?,
+            Some(Change::Access(record)) => self.put_access(self.version, record)?,
             Some(Change::NextProducerId(next)) => self.next_producer_id = next,
             None => {}
         }

@@ -13,6 +13,7 @@ mod failover;
 mod groups;
 mod producer;
 mod proxy;
+mod quotas;
 
 use loglane_client::admin::NewTopic;
 use loglane_client::{Assignment, Client, Consumer, Message, Position, Record};

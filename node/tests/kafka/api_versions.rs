@@ -55,6 +55,8 @@ fn every_version_gives_the_ranges_of_kafka_4_4() {
             (ApiKey::AlterReplicaLogDirs, 1, 2),
             (ApiKey::AlterConfigs, 0, 2),
             (ApiKey::IncrementalAlterConfigs, 0, 1),
+            (ApiKey::DescribeClientQuotas, 0, 1),
+            (ApiKey::AlterClientQuotas, 0, 1),
             (ApiKey::ListConfigResources, 0, 1),
             (ApiKey::ConsumerGroupHeartbeat, 0, 1),
             (ApiKey::ConsumerGroupDescribe, 0, 1),

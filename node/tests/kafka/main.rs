@@ -21,6 +21,7 @@ mod log_dirs;
 mod metadata;
 mod overload;
 mod produce;
+mod quotas;
 mod racks;
 mod reassignments;
 #[allow(dead_code, reason = "other test targets share it")]

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use loglane_broker::consume::{Consumer, Event, Exit, Request, Source};
 use loglane_proto::v1::{Error, PollRequest, PollResponse};
-use tokio::time::{Instant, sleep_until};
+use loglane_state::access::Flow;
+use prost::Message;
+use tokio::time::{Instant, sleep_until, timeout};
 use tonic::Status;
 
 use super::{close, requests, responses};
 use crate::Shared;
 use crate::error::stopping;
+use crate::quota::Account;
 
 /// How long a poll waits for partitions that have no leader, before it reads the others.
 const PLACING_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,6 +21,7 @@ const PLACING_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) async fn serve(
     shared: &Shared,
     host: String,
+    account: Account,
     request: PollRequest,
 ) -> Result<PollResponse, Status> {
     let start = request.start.ok_or_else(|| Error::invalid("start", "it is missing"))?;
@@ -32,6 +36,11 @@ pub(super) async fn serve(
     // The answer lists every partition, and that list must fit too.
     start.options.max_message_bytes -= start.options.max_message_bytes / 8;
     let max_wait = start.options.max_wait;
+    let account = account.named(&start.client_id);
+    let meter = account.meter(Flow::Fetch);
+    // A poll that is over its quota for all of its wait brings no records, and still keeps its member alive.
+    let may_read = async { exit.is_none() && timeout(max_wait, meter.settled()).await.is_ok() };
+    let may_read = shared.stop.run_until_cancelled(may_read).await.ok_or_else(stopping)?;
     let open = Consumer::open(shared.broker.clone(), start);
     let (mut consumer, started) =
         shared.stop.run_until_cancelled(open).await.ok_or_else(stopping)?.map_err(responses::error)?;
@@ -46,9 +55,10 @@ pub(super) async fn serve(
         if let Some(seek) = seek {
             consumer.request(seek).await.map_err(responses::error)?;
         }
-        read(&mut consumer, &mut answer, exit.is_none().then_some(max_wait)).await
+        read(&mut consumer, &mut answer, may_read.then_some(max_wait)).await
     };
     let read = shared.stop.run_until_cancelled(read).await.unwrap_or_else(|| Err(stopping()));
+    meter.record(answer.partitions.iter().map(Message::encoded_len).sum());
     if request.only_key.is_some() {
         for some in &mut answer.partitions {
             some.records.retain(|record| record.key == request.only_key);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use loglane_broker::consume::{Consumer, Exit};
 use loglane_proto::v1::consume_response::Response;
 use loglane_proto::v1::{ConsumeRequest, ConsumeResponse, Error, Keepalive, consume_request};
+use loglane_state::access::Flow;
 use tokio::sync::mpsc::{Permit, Sender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Status, Streaming};
@@ -14,6 +15,7 @@ use tonic::{Status, Streaming};
 use super::{close, requests, responses};
 use crate::Shared;
 use crate::error::stopping;
+use crate::quota::Account;
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
 /// Well within the idle timeouts that proxies have by default.
@@ -27,10 +29,11 @@ type Outbound = Sender<Result<ConsumeResponse, Status>>;
 pub(super) async fn serve(
     shared: Arc<Shared>,
     host: String,
+    account: Account,
     inbound: Streaming<ConsumeRequest>,
     outbound: Outbound,
 ) {
-    let (last, outcome) = match converse(&shared, host, inbound, &outbound).await {
+    let (last, outcome) = match converse(&shared, host, account, inbound, &outbound).await {
         Ok(ending) => ending,
         Err(status) => (Vec::new(), Err(status)),
     };
@@ -52,6 +55,7 @@ pub(super) async fn serve(
 async fn converse(
     shared: &Shared,
     host: String,
+    account: Account,
     mut inbound: Streaming<ConsumeRequest>,
     outbound: &Outbound,
 ) -> Result<(Vec<Response>, Result<(), Status>), Status> {
@@ -60,11 +64,11 @@ async fn converse(
         let Some(consume_request::Request::Start(start)) = first.and_then(|it| it.request) else {
             return Err(Status::from(Error::invalid("start", "a stream must begin with it")));
         };
-        Ok(Consumer::open(shared.broker.clone(), requests::start(start, host)?)
-            .await
-            .map_err(responses::error)?)
+        let start = requests::start(start, host)?;
+        let account = account.named(&start.client_id);
+        Ok((account, Consumer::open(shared.broker.clone(), start).await.map_err(responses::error)?))
     };
-    let (mut consumer, started) = tokio::select! {
+    let (account, (mut consumer, started)) = tokio::select! {
         biased;
         opened = open => opened?,
         () = shared.stop.cancelled() => return Err(stopping()),
@@ -76,7 +80,7 @@ async fn converse(
     let unheard = if started.is_resumed { Exit::Detach } else { Exit::Stop };
     let started = responses::started(started, shared.broker.node_id(), keepalive);
     let (relayed, exit) = match outbound.send(Ok(wrap(started))).await {
-        Ok(()) => (relay(shared, &mut consumer, inbound, outbound, keepalive).await, Exit::Detach),
+        Ok(()) => (relay(shared, &account, &mut consumer, inbound, outbound, keepalive).await, Exit::Detach),
         Err(_) => (Ok(()), unheard),
     };
     let closed = close(shared, &mut consumer, exit).await;
@@ -87,6 +91,7 @@ async fn converse(
 /// Carries messages both ways, until the consumer or the stream ends.
 async fn relay(
     shared: &Shared,
+    account: &Account,
     consumer: &mut Consumer,
     mut inbound: Streaming<ConsumeRequest>,
     outbound: &Outbound,
@@ -94,19 +99,27 @@ async fn relay(
 ) -> Result<(), Status> {
     let (mut room, mut quiet_until) = (None::<Permit<'_, _>>, Instant::now() + keepalive);
     let (mut stop, mut alarm) = (pin!(shared.stop.cancelled()), pin!(sleep_until(quiet_until)));
+    let meter = account.meter(Flow::Fetch);
     while consumer.outcome().is_none() {
+        // Only records wait for the quota: a revocation has a deadline.
+        let is_throttled = !meter.owed().is_zero();
         if room.is_some()
-            && let Some(event) = consumer.next_event()
+            && let Some(event) = if is_throttled { consumer.next_notice() } else { consumer.next_event() }
             && let Some(permit) = room.take()
         {
-            permit.send(Ok(wrap(responses::event(event))));
+            let response = responses::event(event);
+            if matches!(response, Response::Records(_)) {
+                meter.record(response.encoded_len());
+            }
+            permit.send(Ok(wrap(response)));
             quiet_until = Instant::now() + keepalive;
         }
         let accepts_requests = consumer.accepts_requests();
         tokio::select! {
             biased;
             () = &mut stop => return Err(stopping()),
-            () = consumer.work(room.is_some()) => {}
+            () = consumer.work(room.is_some() && !is_throttled) => {}
+            () = meter.settled(), if is_throttled => {}
             // Before the end of the outbound half is noticed, so that a client's last words count.
             message = inbound.message(), if accepts_requests => {
                 let Some(message) = message? else { return Ok(()) };

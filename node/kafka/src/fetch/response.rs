@@ -33,6 +33,7 @@ const NODE_ENDPOINTS_TAG: u32 = 0;
 const FIELD_BYTES: usize = 48;
 
 pub(super) struct Response {
+    pub throttle_time_ms: i32,
     pub error: Option<Code>,
     pub session_id: i32,
     pub partitions: Vec<Fetched>,
@@ -43,7 +44,7 @@ pub(super) struct Response {
 impl Response {
     pub fn encode(mut self, cx: &Context<'_>) -> Body {
         let mut body = cx.body(FIELD_BYTES * (1 + self.partitions.len()));
-        body.buf().put_i32(0); // Throttle time.
+        body.buf().put_i32(self.throttle_time_ms);
         if cx.version >= FIRST_WITH_SESSIONS {
             body.buf().put_i16(self.error.map_or(0, |error| error.code()));
             body.buf().put_i32(self.session_id);

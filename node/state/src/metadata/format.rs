@@ -6,6 +6,7 @@ use loglane_records::{NodeId, PartitionId};
 use prost::{Enumeration, Message, Oneof};
 use uuid::Uuid;
 
+use super::access::AccessRecord;
 use super::{Outcome, Stage};
 use crate::Topic;
 
@@ -96,7 +97,7 @@ pub(super) struct Command {
     /// They take the next lane ids, before the change is made.
     #[prost(message, repeated, tag = "3")]
     pub new_lanes: Vec<LaneRecord>,
-    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8")]
+    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8, 30")]
     pub change: Option<Change>,
     #[prost(message, repeated, tag = "9")]
     pub shifts: Vec<Shift>,
@@ -121,6 +122,8 @@ pub(super) enum Change {
     /// Replaces all of a group's configs.
     #[prost(message, tag = "8")]
     Group(GroupRecord),
+    #[prost(message, tag = "30")]
+    Access(AccessRecord),
 }
 
 /// A change to where one partition is, or is going.

@@ -64,6 +64,7 @@ impl Metadata {
             Action::CreateTopic(new) => self.plan_topic(id, new, roster),
             Action::CreatePartitions(new) => self.plan_partitions(new, roster),
             Action::DeleteTopic(topic) => self.plan_deletion(topic),
+            Action::AlterAccess(request) => self.plan_access(request),
             Action::AlterGroup(change) => self.plan_group_change(change),
             Action::AlterTopic(change) => self.plan_topic_change(change),
             Action::AlterSettings(change) => self.plan_settings_change(change, roster),

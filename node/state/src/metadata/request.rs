@@ -7,7 +7,7 @@ use prost::{Enumeration, Message, Oneof};
 use uuid::Uuid;
 
 use super::format::Shift;
-use super::{Advance, Node};
+use super::{AccessRequest, Advance, Node};
 use crate::config::Edit;
 
 #[derive(Clone, PartialEq, Message)]
@@ -17,7 +17,7 @@ pub struct Request {
     pub id: Vec<u8>,
     #[prost(bool, tag = "2")]
     pub validate_only: bool,
-    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "Action", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 30")]
     pub action: Option<Action>,
 }
 
@@ -59,6 +59,8 @@ pub enum Action {
     /// Makes `__transaction_state`, unless it exists.
     #[prost(message, tag = "18")]
     EnsureTransactionsTopic(()),
+    #[prost(message, tag = "30")]
+    AlterAccess(AccessRequest),
 }
 
 impl Request {
@@ -292,6 +294,8 @@ pub enum RefusalKind {
     ReassignmentInProgress = 13,
     ElectionNotNeeded = 14,
     PreferredLeaderUnavailable = 15,
+    /// Some node could not read the change yet.
+    Upgrading = 30,
 }
 
 impl RefusalKind {

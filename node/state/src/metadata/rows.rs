@@ -23,6 +23,8 @@ pub(super) enum Key {
     Group(u64),
     Lane(LaneId),
     Node(NodeId),
+    /// What this version last changed about clients.
+    Access(u64),
     /// The request that made this version.
     Receipt(u64),
     Topic(TopicSerial),
@@ -49,6 +51,7 @@ impl Key {
             Self::Group(version) => (b'g', version),
             Self::Lane(lane) => (b'l', lane.0.into()),
             Self::Node(node) => (b'n', node.0.cast_unsigned().into()),
+            Self::Access(version) => (b'q', version),
             Self::Receipt(version) => (b'r', version),
             Self::Topic(serial) => (b't', serial.0.into()),
             Self::Partitions(first) => (b'u', first.to_bits()),
@@ -74,6 +77,7 @@ impl Metadata {
             .chain(self.groups.keys())
             .chain(self.lanes.iter().map(|lane| Key::Lane(lane.id)))
             .chain(self.nodes.keys().map(|node| Key::Node(*node)))
+            .chain(self.access.rows.keys().copied().map(Key::Access))
             .chain((self.oldest_receipt()..=self.version).map(Key::Receipt))
             .chain(self.topics.keys().map(|serial| Key::Topic(*serial)))
             .chain(self.topics().flat_map(|topic| Key::runs(topic.serial, 0..topic.lanes.len() as u32)))
@@ -121,6 +125,7 @@ impl Metadata {
                 LaneRecord { members, created: lane.created, changed: lane.changed }.encode_to_vec()
             }
             Key::Node(id) => self.node(id)?.encode_to_vec(),
+            Key::Access(version) => self.access.rows.get(&version)?.encode_to_vec(),
             Key::Receipt(version) => {
                 let request = self.receipt_order.get(version.checked_sub(self.oldest_receipt())? as usize)?;
                 let outcome = self.receipts.get(request)?.clone();
@@ -160,6 +165,7 @@ impl Metadata {
             b'g' => self.put_group(number, GroupRecord::decode(value)?)?,
             b'l' => self.add_lane(LaneId(number as u32), LaneRecord::decode(value)?),
             b'n' => self.put_node(Node::decode(value)?),
+            b'q' => self.put_access(number, Message::decode(value)?)?,
             b'r' => self.keep(Receipt::decode(value)?)?,
             b't' => self.put_topic(&TopicRecord::decode(value)?)?,
             b'u' => {
