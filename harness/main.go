@@ -34,6 +34,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   grow       go from one node to three, to five and back to three, under load
   tools      Kafka's own tools, from kafka-topics to kafka-transactions; fetching from a follower
   apps       Kafka Streams and Connect through kills, copying in transactions, and four more clients
+  security   TLS and SCRAM with three clients, and users and ACLs by Kafka's tools
   soak       run with retention and compaction for a long time, beside a cluster that keeps everything
   restart    time the start of a full node after kill -9
   overload   flood the cluster and check its memory
@@ -52,6 +53,7 @@ var commands = map[string]func(context.Context, []string) error{
 	"grow":                    runGrow,
 	"tools":                   runTools,
 	"apps":                    runApps,
+	"security":                runSecurity,
 	"soak":                    runSoak,
 	"restart":                 runRestart,
 	"overload":                runOverload,
@@ -206,6 +208,12 @@ func runApps(ctx context.Context, args []string) error {
 	line.count(&rounds, "rounds", 1, "the `number` of times that streams and connect go through all their kills")
 	names := line.parse(args, apps.Names()...)
 	return apps.Run(ctx, line.cluster, names, rounds)
+}
+
+func runSecurity(ctx context.Context, args []string) error {
+	line := newLoglaneLine("security")
+	line.parse(args)
+	return scenario.Security(ctx, line.cluster)
 }
 
 func runSoak(ctx context.Context, args []string) error {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::admin::Admin;
+use crate::channel::Login;
 use crate::cluster::{Cluster, Settings};
-use crate::{ConsumerBuilder, Error, ProducerBuilder, Result};
+use crate::{ConsumerBuilder, Error, ProducerBuilder, Result, Tls};
 
 const DEFAULT_PORT: u16 = 9093;
 
@@ -38,8 +39,15 @@ impl Client {
             timeout: Duration::from_secs(30),
             silence: Duration::from_secs(5),
             is_direct: true,
+            tls: None,
+            login: None,
         };
-        ClientBuilder { servers: servers.into(), connect_timeout: Duration::from_secs(10), settings }
+        ClientBuilder {
+            servers: servers.into(),
+            connect_timeout: Duration::from_secs(10),
+            tls: None,
+            settings,
+        }
     }
 
     /// Starts to build a producer.
@@ -64,6 +72,7 @@ impl Client {
 pub struct ClientBuilder {
     servers: String,
     connect_timeout: Duration,
+    tls: Option<Tls>,
     settings: Settings,
 }
 
@@ -101,6 +110,19 @@ impl ClientBuilder {
         self
     }
 
+    /// Connects over TLS.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Logs in with a password. That takes TLS, so it turns [`Tls::default`] on unless [`tls`](Self::tls) is given.
+    pub fn login(mut self, user: &str, password: &str) -> Self {
+        self.settings.login = Some(Login::new(user, password));
+        self.tls.get_or_insert_default();
+        self
+    }
+
     /// Returns once a node has answered.
     pub async fn connect(self) -> Result<Client> {
         let patience = self.connect_timeout;
@@ -110,7 +132,7 @@ impl ClientBuilder {
     }
 
     /// Checks the settings, and leaves connecting to the first call that needs it.
-    pub fn connect_lazy(self) -> Result<Client> {
+    pub fn connect_lazy(mut self) -> Result<Client> {
         bounded("timeout", self.settings.timeout)?;
         bounded("silence_timeout", self.settings.silence)?;
         let servers = self.servers.split(',').map(str::trim).filter(|server| !server.is_empty());
@@ -118,6 +140,7 @@ impl ClientBuilder {
         if servers.is_empty() {
             return Err(Error::invalid("no server is named; give HOST:PORT, such as 127.0.0.1:9093"));
         }
+        self.settings.tls = self.tls.as_ref().map(Tls::connector).transpose()?;
         Ok(Client { cluster: Arc::new(Cluster::new(servers, self.settings)) })
     }
 }

@@ -20,8 +20,9 @@ use tonic::transport::Endpoint;
 use tonic::{Response, Status};
 
 use crate::backoff::Backoff;
-use crate::channel::{Channel, Identity};
+use crate::channel::{Channel, Identity, Login};
 use crate::error::cause;
+use crate::tls::Connector;
 use crate::{Error, ErrorKind, Result};
 
 /// The head start that each address has over the next, and that a shortcut has over the long way.
@@ -40,6 +41,8 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub silence: Duration,
     pub is_direct: bool,
+    pub tls: Option<Connector>,
+    pub login: Option<Login>,
 }
 
 #[derive(Debug)]
@@ -311,7 +314,15 @@ async fn dial(address: &str, settings: &Settings) -> Result<(Channel, LocateResp
         .http2_keep_alive_interval(silence / 4)
         .keep_alive_timeout(silence - silence / 4);
     let greeting = async {
-        let channel = Channel::new(endpoint.connect().await.map_err(unreachable)?, Identity::new(settings));
+        let channel = match settings.tls.clone() {
+            // Told of `https` in any other way, tonic would want to do the TLS itself.
+            Some(connector) => {
+                let origin = Endpoint::from_shared(format!("https://{address}")).map_err(unreachable)?;
+                endpoint.origin(origin.uri().clone()).connect_with_connector(connector).await
+            }
+            None => endpoint.connect().await,
+        };
+        let channel = Channel::new(channel.map_err(unreachable)?, Identity::new(settings));
         match admin_service(channel.clone()).locate(LocateRequest::default()).await {
             Ok(answer) => Ok((channel, answer.into_inner())),
             Err(status) => Err(Error::from_status(address, &status)),

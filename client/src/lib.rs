@@ -7,7 +7,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | connect | [`Client`] |
+//! | connect | [`Client`], [`Tls`] |
 //! | write records | [`Producer`], [`Message`] |
 //! | read records | [`Consumer`], [`Record`] |
 //! | follow or decide who owns a partition | [`RebalanceListener`], [`Event`], [`Assignor`] |
@@ -27,6 +27,7 @@ mod consumer;
 mod error;
 mod partition;
 mod producer;
+mod tls;
 
 pub use client::{Client, ClientBuilder};
 pub use codec::{CodecError, Decode, Encode, Json};
@@ -38,3 +39,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use loglane_proto::v1::ErrorReason;
 pub use partition::{Position, TopicPartition};
 pub use producer::{Acks, Compression, Delivered, Delivery, Message, Producer, ProducerBuilder, Totals};
+pub use tls::Tls;

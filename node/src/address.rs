@@ -91,6 +91,14 @@ pub fn host_name(text: &str) -> Result<String, String> {
     }
 }
 
+/// `NAME=VALUE`, where the name is a listener's.
+pub fn named<T>(text: &str, value: impl Fn(&str) -> Result<T, String>) -> Result<(String, T), String> {
+    match text.split_once('=').map(|(name, text)| (name.trim(), text)) {
+        Some((name, text)) if is_name(name) => Ok((name.to_lowercase(), value(text)?)),
+        _ => Err("expected a listener's name, then = and the value".into()),
+    }
+}
+
 pub fn node_id(text: &str) -> Result<NodeId, String> {
     let id = text.trim().parse().ok().filter(|id| *id >= 0);
     id.map(NodeId).ok_or_else(|| format!("a node id is a number from 0 to {}, not {text:?}", i32::MAX))

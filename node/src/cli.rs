@@ -6,12 +6,14 @@ use std::str::FromStr;
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, value_parser};
+use loglane_kafka::Protocol;
 use loglane_records::NodeId;
 use loglane_state::Settings;
 
-use crate::address::{Address, Peers, host_name, node_id};
+use crate::address::{Address, Peers, host_name, named, node_id};
 use crate::config_file::ConfigFile;
 use crate::error::Error;
+use crate::security::{Security, protocol};
 
 /// A Kafka-compatible broker cluster in one binary.
 #[derive(Parser)]
@@ -48,6 +50,21 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_KAFKA_ADVERTISE", value_name = "HOST:PORT", value_parser = Address::dialable)]
     pub kafka_advertise: Option<Address>,
 
+    /// Further listeners for Kafka clients; give every node the same names
+    #[arg(long, env = "LOGLANE_KAFKA_LISTENERS", value_name = "NAME=HOST:PORT,...", value_delimiter = ',',
+        value_parser = |text: &str| named(text, Address::from_str))]
+    pub kafka_listeners: Vec<(String, Address)>,
+
+    /// What their clients should dial, where that differs
+    #[arg(long, env = "LOGLANE_KAFKA_ADVERTISED_LISTENERS", value_name = "NAME=HOST:PORT,...", value_delimiter = ',',
+        value_parser = |text: &str| named(text, Address::dialable))]
+    pub kafka_advertised_listeners: Vec<(String, Address)>,
+
+    /// PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL for each; --kafka-listen is named main [default: the safest]
+    #[arg(long, env = "LOGLANE_KAFKA_PROTOCOLS", value_name = "NAME=PROTOCOL,...", value_delimiter = ',',
+        value_parser = |text: &str| named(text, protocol))]
+    pub kafka_protocols: Vec<(String, Protocol)>,
+
     /// The listener for gRPC clients, this program's other commands among them
     #[arg(long, env = "LOGLANE_GRPC_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9093")]
     pub grpc_listen: Address,
@@ -80,7 +97,7 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_JOIN", value_name = "HOST:PORT", value_parser = Address::dialable, conflicts_with = "peers")]
     pub join: Option<Address>,
 
-    /// Allow listeners beyond loopback, although they have no authentication or encryption
+    /// Allow listeners beyond loopback, that do not ask who is there
     #[arg(long, env = "LOGLANE_INSECURE", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
         require_equals = true, default_value = "false", default_missing_value = "true",
         value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -96,6 +113,9 @@ pub struct Serve {
 
     #[command(flatten)]
     pub common: Common,
+
+    #[command(flatten)]
+    pub security: Security,
 }
 
 #[derive(Debug, Args)]

@@ -4,18 +4,25 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 
+use loglane_guard::Guard;
 use loglane_records::NodeId;
+use loglane_state::metadata::Endpoint;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::address::Address;
 use crate::cli::Serve;
 use crate::error::Error;
+use crate::security::choose_protocol;
 
 /// Clients come all at once when a node returns. The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: u32 = 4096;
+/// The name of the listener at `--kafka-listen`.
+const MAIN: &str = "main";
+const LOGIN_FLAGS: &str = "--tls-cert, --tls-key and --super-users";
 
 pub struct Listeners {
-    pub kafka: Listener,
+    /// The main one first.
+    pub kafka: Vec<KafkaListener>,
     pub grpc: Listener,
     pub peer: Listener,
     pub http: Listener,
@@ -27,31 +34,51 @@ pub struct Listener {
     pub address: Address,
 }
 
+pub struct KafkaListener {
+    pub bound: Listener,
+    pub kind: loglane_kafka::Listener,
+}
+
 impl Listeners {
     /// Binds none unless all are allowed.
-    pub async fn bind(options: &Serve) -> Result<Self, Error> {
-        let kafka = Permit::check("--kafka-listen", &options.kafka_listen, options.insecure).await?;
-        let grpc = Permit::check("--grpc-listen", &options.grpc_listen, options.insecure).await?;
-        let peer = Permit::check("--peer-listen", &options.peer_listen, options.insecure).await?;
-        let http = Permit::check("--http-listen", &options.http_listen, options.insecure).await?;
-        Ok(Self { kafka: kafka.bind()?, grpc: grpc.bind()?, peer: peer.bind()?, http: http.bind()? })
+    pub async fn bind(options: &Serve, guard: &Guard) -> Result<Self, Error> {
+        let permit = async |flag, address, is_guarded: bool, remedy| {
+            Permit::check(flag, address, (!is_guarded && !options.insecure).then_some(remedy)).await
+        };
+        let mut kafka = Vec::new();
+        for (name, address) in kafka_listeners(options)? {
+            let protocol = choose_protocol(find(&options.kafka_protocols, name).copied(), guard)?;
+            let flag = if name == MAIN { "--kafka-listen" } else { "--kafka-listeners" };
+            let remedy = if guard.needs_login() { "it SASL_SSL in --kafka-protocols" } else { LOGIN_FLAGS };
+            let kind = loglane_kafka::Listener { name: name.into(), protocol };
+            kafka.push((permit(flag, address, protocol.needs_login(guard), remedy).await?, kind));
+        }
+        let grpc = permit("--grpc-listen", &options.grpc_listen, guard.needs_login(), LOGIN_FLAGS).await?;
+        let peer =
+            permit("--peer-listen", &options.peer_listen, guard.has_peer_tls(), "--peer-tls-ca").await?;
+        let http = permit("--http-listen", &options.http_listen, guard.needs_login(), LOGIN_FLAGS).await?;
+        let kafka = kafka.into_iter().map(|(permit, kind)| Ok(KafkaListener { bound: permit.bind()?, kind }));
+        Ok(Self {
+            kafka: kafka.collect::<Result<_, Error>>()?,
+            grpc: grpc.bind()?,
+            peer: peer.bind()?,
+            http: http.bind()?,
+        })
     }
 
-    /// What Kafka clients are told to dial.
+    /// What the clients of the main Kafka listener are told to dial.
     pub fn kafka_address(&self, options: &Serve) -> Result<Address, Error> {
-        let listening = &self.kafka.address;
-        if let Some(advertised) = &options.kafka_advertise {
-            return Ok(advertised.clone());
-        }
-        if !listening.is_wildcard() {
-            return Ok(listening.clone());
-        }
-        let host = match own_peer_address(options) {
-            Some(address) => address.host.clone(),
-            None => std::fs::read_to_string("/proc/sys/kernel/hostname")
-                .map_err(Error::cannot("tell this host's name; give --kafka-advertise"))?,
+        dialled(&self.kafka[0].bound.address, options.kafka_advertise.as_ref(), options)
+    }
+
+    /// The same for the others, by name.
+    pub fn named_addresses(&self, options: &Serve) -> Result<BTreeMap<String, Endpoint>, Error> {
+        let endpoint = |KafkaListener { bound, kind }: &KafkaListener| {
+            let advertised = find(&options.kafka_advertised_listeners, &kind.name);
+            let Address { host, port } = dialled(&bound.address, advertised, options)?;
+            Ok((kind.name.clone(), Endpoint { host, port: port.into() }))
         };
-        Ok(Address { host: host.trim().into(), port: listening.port })
+        self.kafka[1..].iter().map(endpoint).collect()
     }
 
     /// What gRPC clients are told to dial. A wildcard goes by the host that Kafka clients are told.
@@ -99,6 +126,48 @@ impl Listeners {
     }
 }
 
+/// Their names and addresses, once the three flags that name them agree.
+fn kafka_listeners(options: &Serve) -> Result<Vec<(&str, &Address)>, Error> {
+    fn names<T>(pairs: &[(String, T)]) -> Vec<&str> {
+        pairs.iter().map(|(name, _)| name.as_str()).collect()
+    }
+    let named = options.kafka_listeners.iter().map(|(name, address)| (name.as_str(), address));
+    let listeners: Vec<_> = [(MAIN, &options.kafka_listen)].into_iter().chain(named).collect();
+    let all: Vec<_> = listeners.iter().map(|(name, _)| *name).collect();
+    for (flag, given, known) in [
+        ("--kafka-listeners", &all, &all[..]),
+        ("--kafka-advertised-listeners", &names(&options.kafka_advertised_listeners), &all[1..]),
+        ("--kafka-protocols", &names(&options.kafka_protocols), &all[..]),
+    ] {
+        for (at, name) in given.iter().enumerate() {
+            if given[..at].contains(name) {
+                return Err(Error::Usage(format!("{flag}: the name {name} is taken")));
+            }
+            if !known.contains(name) {
+                return Err(Error::Usage(format!("{flag}: --kafka-listeners has no {name}")));
+            }
+        }
+    }
+    Ok(listeners)
+}
+
+fn find<'a, T>(pairs: &'a [(String, T)], name: &str) -> Option<&'a T> {
+    pairs.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+}
+
+/// What the clients of a Kafka listener are told to dial.
+fn dialled(listening: &Address, advertised: Option<&Address>, options: &Serve) -> Result<Address, Error> {
+    if let Some(address) = advertised.or(Some(listening).filter(|it| !it.is_wildcard())) {
+        return Ok(address.clone());
+    }
+    let host = match own_peer_address(options) {
+        Some(address) => address.host.clone(),
+        None => std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .map_err(Error::cannot("tell this host's name; give --kafka-advertise"))?,
+    };
+    Ok(Address { host: host.trim().into(), port: listening.port })
+}
+
 fn own_peer_address(options: &Serve) -> Option<&Address> {
     match &options.peers {
         Some(peers) => peers.0.get(&options.node_id),
@@ -114,16 +183,17 @@ struct Permit<'a> {
 }
 
 impl<'a> Permit<'a> {
-    async fn check(flag: &'static str, given: &'a Address, insecure: bool) -> Result<Self, Error> {
+    /// With a `remedy`, which says what would secure it, only loopback is allowed.
+    async fn check(flag: &'static str, given: &'a Address, remedy: Option<&str>) -> Result<Self, Error> {
         // IPv4 first: `localhost` often names ::1 as well on hosts that have no IPv6.
         let found = lookup_host((given.host.as_str(), given.port)).await;
         let resolved = found
             .and_then(|all| all.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into()))
             .map_err(Error::cannot(format!("resolve {flag} {given}")))?;
-        if !insecure && !resolved.ip().to_canonical().is_loopback() {
+        if let Some(remedy) = remedy.filter(|_| !resolved.ip().to_canonical().is_loopback()) {
             return Err(Error::Usage(format!(
-                "{flag} {given} is not on loopback, and Loglane has no authentication: whoever reaches it can \
-                 use it. Add --insecure if that network is trusted"
+                "{flag} {given} is not on loopback, and has no authentication: whoever reaches it can use it. \
+                 Give {remedy}, or add --insecure if that network is trusted"
             )));
         }
         Ok(Self { flag, given, resolved })

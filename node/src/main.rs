@@ -8,8 +8,10 @@ mod error;
 mod http;
 mod listeners;
 mod metrics;
+mod peer_tls;
 mod process;
 mod recover;
+mod security;
 mod serve;
 
 use std::process::ExitCode;

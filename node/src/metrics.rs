@@ -42,6 +42,8 @@ pub struct Figures {
     has_room: bool,
     damaged_batches: usize,
     connections: usize,
+    failed_logins: u64,
+    denials: u64,
 }
 
 impl Member {
@@ -54,6 +56,8 @@ impl Member {
             has_room: store.has_room(),
             damaged_batches: store.damage().len(),
             connections: self.commons.connections(),
+            failed_logins: self.commons.guard.failed_logins(),
+            denials: self.commons.guard.denials(),
         }
     }
 }
@@ -79,6 +83,8 @@ impl Collector for Snapshot {
         gauge(&mut out, "ready", "1 while /readyz answers 200", self.ready.into())?;
         let Some(figures) = &self.figures else { return Ok(()) };
         gauge(&mut out, "client_connections", "Open Kafka and gRPC connections", figures.connections as i64)?;
+        counter(&mut out, "failed_logins", "Logins that were refused", figures.failed_logins)?;
+        counter(&mut out, "denials", "Operations that ACLs did not allow", figures.denials)?;
         disk(&mut out, figures)?;
         cluster(&mut out, &figures.status)?;
         figures.health.as_ref().map_or(Ok(()), |status| health(&mut out, status))

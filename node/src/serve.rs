@@ -1,13 +1,16 @@
 //! `loglane serve`: one node, from start to stop.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use loglane_broker::Broker;
 use loglane_broker::cluster::{self, Advertised};
 use loglane_console::{Console, Hosts};
 use loglane_grpc::Services;
+use loglane_guard::Guard;
 use loglane_io::{Backend, RealDisk, Sender};
-use loglane_lanes::{Fatal, Host, HostConfig, StartError, Tcp};
+use loglane_lanes::{Fatal, Host, HostConfig, Network, StartError, Tcp};
+use loglane_state::metadata::Endpoint;
 use loglane_state::{IoBackend, Settings};
 use loglane_turns::Commons;
 use tokio::net::TcpListener;
@@ -18,8 +21,9 @@ use tracing::{info, warn};
 use crate::address::Address;
 use crate::cli::Serve;
 use crate::error::Error;
-use crate::listeners::Listeners;
+use crate::listeners::{KafkaListener, Listeners};
 use crate::metrics::Member;
+use crate::peer_tls::PeerTls;
 use crate::{http, process};
 
 pub fn run(options: Serve) -> Result<(), Error> {
@@ -50,20 +54,30 @@ pub fn run(options: Serve) -> Result<(), Error> {
 async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
     let signal = process::stop_signal()?;
     let backend = backend(settings.io_backend)?;
-    let listeners = Listeners::bind(&options).await?;
+    let guard = options.security.open(&settings)?;
+    let _reloading = AbortOnDropHandle::new(tokio::spawn(guard.clone().keep_reloading()));
+    let listeners = Listeners::bind(&options, &guard).await?;
     let (advertised, peers) = (listeners.kafka_address(&options)?, listeners.peers(&options)?);
-    let grpc_address = listeners.grpc_address(&options)?;
+    let (grpc_address, named) = (listeners.grpc_address(&options)?, listeners.named_addresses(&options)?);
     let Listeners { kafka, grpc, peer, http } = listeners;
 
     let own_names = [&http.address, &advertised, &grpc_address].map(|address| address.host.as_str());
-    let hosts = Hosts::new(options.http_hosts.iter().map(String::as_str).chain(own_names));
-    let page = Arc::new(http::Page::new(backend, signal.clone(), Console::new(hosts)));
+    // A site that points its name here has neither a login nor a certificate for that name.
+    let hosts = match guard.needs_login() && options.http_hosts.is_empty() {
+        true => Hosts::Any,
+        false => Hosts::new(options.http_hosts.iter().map(String::as_str).chain(own_names)),
+    };
+    let page = Arc::new(http::Page::new(backend, signal.clone(), Console::new(hosts), guard.clone()));
     let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http.socket, page.clone())));
+    let network: Arc<dyn Network> = match guard.has_peer_tls() {
+        true => Arc::new(PeerTls::start(peer.socket, guard.clone())),
+        false => Arc::new(Tcp(peer.socket)),
+    };
     let config = HostConfig {
         node: options.node_id,
         data_dir: options.data_dir,
         peers,
-        network: Arc::new(Tcp(peer.socket)),
+        network,
         disk: Arc::new(RealDisk::new(backend)),
         store: loglane_store::Options {
             tail_cache_bytes: settings.tail_cache_bytes(),
@@ -76,9 +90,17 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         Some(member) => Host::join(config, member.to_string(), signal.clone()).await?,
         None => Host::start(config, signal.clone()).await?,
     };
-    let node =
-        Node { host: &host, page: &page, kafka: advertised, grpc: grpc_address, http: http.address, signal };
-    let ended = node.run(settings, kafka.socket, grpc.socket, Sender::new(backend)).await;
+    let node = Node {
+        host: &host,
+        page: &page,
+        guard,
+        kafka: advertised,
+        named,
+        grpc: grpc_address,
+        http: http.address,
+        signal,
+    };
+    let ended = node.run(settings, kafka, grpc.socket, Sender::new(backend)).await;
     host.close().await;
     ended
 }
@@ -87,7 +109,9 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
 struct Node<'a> {
     host: &'a Host,
     page: &'a http::Page,
+    guard: Arc<Guard>,
     kafka: Address,
+    named: BTreeMap<String, Endpoint>,
     grpc: Address,
     http: Address,
     signal: CancellationToken,
@@ -97,18 +121,22 @@ impl Node<'_> {
     async fn run(
         self,
         settings: Settings,
-        kafka: TcpListener,
+        kafka: Vec<KafkaListener>,
         grpc: TcpListener,
         sender: Sender,
     ) -> Result<(), Error> {
         let me = Advertised { host: self.kafka.host.clone(), port: self.kafka.port };
-        let me = cluster::Listeners { kafka: me, grpc: Some(self.grpc.to_string()) };
+        let me =
+            cluster::Listeners { kafka: me, named: self.named.clone(), grpc: Some(self.grpc.to_string()) };
         let broker = Broker::start(self.host.clone(), settings, me).await?;
-        let (commons, stop) = (Arc::new(Commons::start(broker.settings())), CancellationToken::new());
+        self.guard.attach(broker.clone());
+        let (commons, stop) =
+            (Arc::new(Commons::start(broker.settings(), self.guard.clone())), CancellationToken::new());
         broker.start_surveys();
         let services = Services::new(broker.clone(), commons.clone(), stop.clone()).await;
         let member = Member { host: self.host.clone(), broker: broker.clone(), commons: commons.clone() };
         self.page.show(member, services.clone());
+        let kafka = kafka.into_iter().map(|listener| (listener.kind, listener.bound.socket)).collect();
         let kafka = loglane_kafka::serve(kafka, broker.clone(), commons, sender, stop.clone());
         let grpc = services.serve(grpc, self.signal.clone());
         let mut listeners = tokio::spawn(async { tokio::join!(kafka, grpc) });

@@ -85,7 +85,11 @@ impl ErrorReason {
             Overloaded | OverLimit | DiskFull | GroupFull => Code::ResourceExhausted,
             Refused | MoveInProgress | GroupNotEmpty | IncompatibleGroup | InstanceFenced | NoOffset
             | NotOwner => Code::FailedPrecondition,
-            UnknownTopic | UnknownPartition | UnknownNode | UnknownGroup | UnknownMember => Code::NotFound,
+            UnknownTopic | UnknownPartition | UnknownNode | UnknownGroup | UnknownMember | UnknownUser => {
+                Code::NotFound
+            }
+            Unauthenticated => Code::Unauthenticated,
+            PermissionDenied => Code::PermissionDenied,
             TopicExists => Code::AlreadyExists,
             CorruptBatch | Unreadable => Code::DataLoss,
             OutOfOrderSequence | ProducerFenced | PartlyWritten | MemberLost | StreamReplaced => {

@@ -66,12 +66,17 @@ fn advice(error: &loglane_client::Error) -> Vec<&'static str> {
     use ErrorReason::*;
     let next = match error.kind() {
         ErrorKind::Connection => Some(
-            "Start a node with `loglane serve`, or give a node's gRPC address (port 9093 unless changed) with --server.",
+            "Start a node with `loglane serve`, or give a node's gRPC address (port 9093 unless changed) with --server. A node with TLS needs --ca-file or --tls.",
         ),
         ErrorKind::Cluster(TopicExists) => {
             Some("`loglane topic alter` changes it, and --if-not-exists accepts it as it is.")
         }
         ErrorKind::Cluster(UnknownPartition) => Some("`loglane topic describe` lists a topic's partitions."),
+        ErrorKind::Cluster(Unauthenticated) => {
+            Some("Log in with --user and LOGLANE_PASSWORD, or with --cert-file.")
+        }
+        ErrorKind::Cluster(PermissionDenied) => Some("An operator can allow it with `loglane acl add`."),
+        ErrorKind::Cluster(UnknownUser) => Some("`loglane user list` lists the users."),
         ErrorKind::Cluster(UnknownNode) => Some("`loglane cluster status` lists the nodes."),
         ErrorKind::Cluster(UnknownMember) => Some("`loglane group describe` lists a group's members."),
         ErrorKind::Cluster(GroupNotEmpty) => {

@@ -1,5 +1,6 @@
 //! Loglane's client commands: all of the `loglane` binary that talks to a running cluster.
 
+mod acl;
 mod cluster;
 mod configs;
 mod console;
@@ -7,6 +8,7 @@ mod consume;
 mod error;
 mod format;
 mod group;
+mod login;
 mod options;
 mod produce;
 mod session;
@@ -14,6 +16,7 @@ mod table;
 mod text;
 mod time;
 mod topic;
+mod user;
 
 use std::process::ExitCode;
 
@@ -37,6 +40,12 @@ pub enum Command {
     Group(Box<Connected<Nested<group::Command>>>),
     /// Inspect the cluster and drain its nodes
     Cluster(Box<Connected<Nested<cluster::Command>>>),
+    /// Create, list and delete users
+    #[command(visible_alias = "users")]
+    User(Box<Connected<Nested<user::Command>>>),
+    /// Say what users may do
+    #[command(visible_alias = "acls")]
+    Acl(Box<Connected<Nested<acl::Command>>>),
     /// Print a script that completes commands in a shell
     #[command(after_help = "For example, in ~/.bashrc:  source <(loglane completions bash)")]
     Completions {
@@ -67,6 +76,8 @@ pub fn run(command: Command, mut root: clap::Command) -> ExitCode {
         Command::Topic(it) => session::run(&it.common, async |session| it.own.command.run(session).await),
         Command::Group(it) => session::run(&it.common, async |session| it.own.command.run(session).await),
         Command::Cluster(it) => session::run(&it.common, async |session| it.own.command.run(session).await),
+        Command::User(it) => session::run(&it.common, async |session| it.own.command.run(session).await),
+        Command::Acl(it) => session::run(&it.common, async |session| it.own.command.run(session).await),
         Command::Completions { shell } => {
             // Given standard output itself, the generator panics at a closed pipe.
             let (mut script, name) = (Vec::new(), root.get_name().to_owned());

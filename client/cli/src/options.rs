@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::builder::{EnumValueParser, PossibleValue, RangedI64ValueParser, TypedValueParser};
 use clap::{Arg, Args, ValueEnum};
 
+use crate::login::Login;
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
@@ -27,6 +29,9 @@ pub struct Common {
     /// How long to keep trying while the cluster is unavailable [default: 30s, but 3s to connect]
     #[arg(long, global = true, env = "LOGLANE_TIMEOUT", value_name = "TIME", value_parser = crate::time::duration)]
     pub timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

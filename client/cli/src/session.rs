@@ -30,7 +30,8 @@ pub fn run(common: &Common, command: impl AsyncFnOnce(&Session) -> Result) -> Re
     let runtime = runtime.map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
     let ran = runtime.block_on(async {
         let (Common { server, output, .. }, timeout) = (common, common.timeout.unwrap_or(TIMEOUT));
-        let builder = Client::builder(server).client_id("loglane-cli").timeout(timeout);
+        let builder =
+            common.login.apply(Client::builder(server).client_id("loglane-cli").timeout(timeout))?;
         let client = builder.connect_timeout(common.timeout.unwrap_or(CONNECT_TIMEOUT)).connect().await?;
         command(&Session { admin: client.admin(), client, output: *output, timeout }).await
     });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use loglane_lanes::Leadership;
 use loglane_records::{LaneId, LeaderEpoch, NodeId, Term, TopicId};
-use loglane_state::metadata::{Action, NewTopic, Node, Refusal, RefusalKind, Request, TopicRef};
+use loglane_state::metadata::{Action, Endpoint, NewTopic, Node, Refusal, RefusalKind, Request, TopicRef};
 use loglane_state::{OFFSETS_TOPIC, Settings, TRANSACTIONS_TOPIC, Topic};
 use rustc_hash::FxHashSet;
 use tokio::time::Instant;
@@ -28,13 +28,15 @@ pub struct Advertised {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listeners {
     pub kafka: Advertised,
+    /// Further Kafka listeners, by name.
+    pub named: BTreeMap<String, Endpoint>,
     /// `HOST:PORT`.
     pub grpc: Option<String>,
 }
 
 impl From<Advertised> for Listeners {
     fn from(kafka: Advertised) -> Self {
-        Self { kafka, grpc: None }
+        Self { kafka, named: BTreeMap::new(), grpc: None }
     }
 }
 

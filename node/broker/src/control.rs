@@ -42,7 +42,7 @@ impl Control {
         settings: &Settings,
         me: impl Into<Listeners>,
     ) -> Result<Self, StartError> {
-        let Listeners { kafka, grpc } = me.into();
+        let Listeners { kafka, named, grpc } = me.into();
         let published = Arc::new(Published::new(Metadata::new(Arc::new(settings.clone()))));
         let machine = ControlMachine::new(published.clone());
         Ok(Self {
@@ -57,6 +57,7 @@ impl Control {
                 software: env!("CARGO_PKG_VERSION").into(),
                 format: FORMAT,
                 topic_defaults: settings.topic_defaults().to_stored(),
+                listeners: named,
             },
             stage: watch::Sender::new(Stage::Starting),
             reconciled: watch::Sender::new(()),

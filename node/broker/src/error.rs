@@ -2,6 +2,7 @@
 
 use loglane_lanes::{Failure, NotLeader};
 use loglane_records::{BatchError, PartitionId};
+use loglane_state::access::ResourceType;
 use loglane_state::metadata::Refusal;
 use loglane_state::partition::SequenceError;
 
@@ -55,6 +56,8 @@ pub enum Error {
     OffsetNotAvailable,
     #[error("the partition's records cannot be read from this node's disk")]
     Unreadable,
+    #[error("{message}")]
+    Denied { resource_type: ResourceType, message: Box<str> },
 }
 
 impl Error {

@@ -49,7 +49,7 @@ impl Console {
         self.services.get_or_init(|| services);
     }
 
-    /// Requests must have a [`loglane_grpc::Peer`] among their extensions.
+    /// Requests must have their `Caller` among their extensions.
     pub fn routes(self: Arc<Self>) -> Router {
         let files = ASSETS.iter().fold(Router::new(), |routes, asset| {
             routes.route(asset.path, get(([(CONTENT_TYPE, asset.media_type())], asset.bytes)))

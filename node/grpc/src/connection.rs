@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::rt::Executor;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use loglane_guard::{Caller, LoginError, Transport, Visitor};
 use loglane_proto::v1::{Error, ErrorReason};
 use loglane_turns::{Commons, LINGER};
 use tokio::net::TcpStream;
@@ -22,10 +24,11 @@ use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::service::Routes;
 
+use crate::Shared;
+use crate::error::from_login;
 use crate::intake::{Arrival, Intake, Source};
 use crate::outflow::{Outflow, Traffic};
 use crate::quota::Account;
-use crate::{Peer, Shared};
 
 const MAX_STREAMS: u32 = 256;
 /// What a client may send ahead. Windows shrink as their pool fills, so that it takes many clients to fill it.
@@ -36,8 +39,10 @@ const FRAME_BYTES: u32 = 128 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a client may sit on answers when there is no memory for others'.
 const STALL: Duration = Duration::from_secs(2);
+/// The only service that needs no login.
+const HEALTH: &str = "/grpc.health.v1.Health/";
 /// Their answers are small, so they go on however full the pool of answers is.
-const FRUGAL_SERVICES: [&str; 2] = ["/loglane.v1.ProducerService/", "/grpc.health."];
+const FRUGAL_SERVICES: [&str; 2] = ["/loglane.v1.ProducerService/", HEALTH];
 /// How the paths of the calls that bring records begin.
 const PRODUCE_CALLS: &str = "/loglane.v1.ProducerService/Produce";
 
@@ -46,17 +51,19 @@ pub(crate) struct Door {
     pub shared: Arc<Shared>,
     pub routes: Routes,
     pub calls: Arc<Semaphore>,
+    /// The same for health checks, which strangers can make.
+    pub probes: Arc<Semaphore>,
 }
 
 pub(crate) async fn serve(door: Arc<Door>, socket: TcpStream, peer: SocketAddr) {
     let Shared { commons, stop, .. } = &*door.shared;
+    let arrival = commons.guard.receive(socket, peer, Transport::TlsHttp2, commons.guard.needs_login());
+    let Some((socket, visitor)) = stop.run_until_cancelled(arrival).await.flatten() else { return };
+    let visitor = Arc::new(visitor);
     let windows = &commons.budget.windows;
     let window = windows.force((windows.free() / 16).clamp(LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES));
     let traffic = Arc::new(Traffic::default());
-    let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(Peer(peer));
-        door.clone().call(request, traffic.clone())
-    });
+    let service = service_fn(|request| door.clone().log_in(visitor.clone(), request, traffic.clone()));
     let connection = http2::Builder::new(InTurns(commons.clone()))
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
@@ -72,6 +79,7 @@ pub(crate) async fn serve(door: Arc<Door>, socket: TcpStream, peer: SocketAddr) 
         biased;
         ended = &mut connection => return tracing::debug!(%peer, ?ended, "gRPC connection ended"),
         () = stop.cancelled() => {}
+        () = visitor.overstayed() => {}
         verdict = door.watch(&traffic) => if verdict == Verdict::Stalled {
             return tracing::info!(%peer, "closing a gRPC connection: memory is short and the client does not read");
         },
@@ -87,12 +95,35 @@ enum Verdict {
 }
 
 impl Door {
+    /// Each call has its own login, since a proxy may put many clients on one connection.
+    async fn log_in(
+        self: Arc<Self>,
+        visitor: Arc<Visitor>,
+        mut request: Request<Incoming>,
+        traffic: Arc<Traffic>,
+    ) -> Result<Response<Body>, Infallible> {
+        let authorization = request.headers_mut().remove(AUTHORIZATION);
+        let caller = match request.uri().path().starts_with(HEALTH) {
+            true => Ok(visitor.stranger()),
+            false => visitor.by_header(authorization.as_ref().map(HeaderValue::as_bytes)).await,
+        };
+        match caller {
+            Ok(caller) => drop(request.extensions_mut().insert(caller)),
+            Err(error) => return Ok(from_login(error).into_http()),
+        }
+        self.call(request, traffic).await
+    }
+
     pub async fn call(
         self: Arc<Self>,
         request: Request<impl Source>,
         traffic: Arc<Traffic>,
     ) -> Result<Response<Body>, Infallible> {
-        let Ok(place) = self.calls.clone().try_acquire_owned() else {
+        let Some(caller) = request.extensions().get::<Caller>().cloned() else {
+            return Ok(from_login(LoginError::Missing).into_http());
+        };
+        let places = if request.uri().path().starts_with(HEALTH) { &self.probes } else { &self.calls };
+        let Ok(place) = places.clone().try_acquire_owned() else {
             let error =
                 Error::new(ErrorReason::Overloaded, "the node has as many calls as its memory allows");
             return Ok(Status::from(error).into_http());
@@ -105,7 +136,7 @@ impl Door {
         }
         let arrival = Arrival::default();
         let produces = request.uri().path().starts_with(PRODUCE_CALLS);
-        let account = produces.then(|| Account::new(self.shared.clone(), request.headers()));
+        let account = produces.then(|| Account::new(self.shared.clone(), caller, request.headers()));
         let mut request = request.map(|body| Intake::new(body, budget, arrival.clone(), account));
         request.extensions_mut().insert(arrival.clone());
         let response = self.routes.clone().call(request).await?;

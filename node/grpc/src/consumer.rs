@@ -1,5 +1,6 @@
 //! The consumer service. The broker runs the consumer; this checks requests and carries messages.
 
+mod access;
 mod poll;
 mod requests;
 mod responses;
@@ -19,9 +20,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::access::Permit;
 use crate::error::stopping;
 use crate::quota::Account;
-use crate::{Peer, Shared};
+use crate::{Shared, caller};
 
 /// Room for a position in each of 100,000 partitions.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -44,28 +46,27 @@ impl ConsumerService for Consumers {
         &self,
         request: Request<Streaming<ConsumeRequest>>,
     ) -> Result<Response<Self::ConsumeStream>, Status> {
-        let (host, (sender, receiver)) = (client_host(&request), mpsc::channel(1));
-        let account = self.account(&request);
+        let (account, (sender, receiver)) = (self.account(&request), mpsc::channel(1));
         // It outlives its call by the time that the last commit takes.
         self.0
             .commons
             .turns
-            .spawn(stream::serve(self.0.clone(), host, account, request.into_inner(), sender))
+            .spawn(stream::serve(self.0.clone(), account, request.into_inner(), sender))
             .detach();
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
     async fn poll(&self, request: Request<PollRequest>) -> Result<Response<PollResponse>, Status> {
-        poll::serve(&self.0, client_host(&request), self.account(&request), request.into_inner())
-            .await
-            .map(Response::new)
+        poll::serve(&self.0, self.account(&request), request.into_inner()).await.map(Response::new)
     }
 
     async fn commit(&self, request: Request<CommitRequest>) -> Result<Response<CommitResponse>, Status> {
+        let caller = caller(&request);
         let CommitRequest { group, resume_token, positions } = request.into_inner();
         let group = requests::required_name("group", group)?;
         let member = requests::token(resume_token)?;
         let marks = requests::marks("positions", positions)?;
+        Permit::for_group(caller, Some(group.clone()))?.check_marks(&marks)?;
         let commit = self.0.broker.commit_marks(&group, Some(&*member).filter(|it| !it.is_empty()), marks);
         let refused = self.0.stop.run_until_cancelled(commit).await.ok_or_else(stopping)?;
         Ok(Response::new(CommitResponse { refused: responses::faults(refused.map_err(responses::error)?) }))
@@ -74,13 +75,13 @@ impl ConsumerService for Consumers {
 
 impl Consumers {
     fn account<T>(&self, request: &Request<T>) -> Account {
-        Account::new(self.0.clone(), request.metadata().as_ref())
+        Account::new(self.0.clone(), caller(request), request.metadata().as_ref())
     }
 }
 
 /// As Kafka writes it.
-fn client_host<T>(request: &Request<T>) -> String {
-    request.extensions().get::<Peer>().map(|peer| format!("/{}", peer.0.ip())).unwrap_or_default()
+fn client_host(account: &Account) -> String {
+    format!("/{}", account.caller.address.ip())
 }
 
 /// Ends a consumer, unless it has ended, and returns how that went.

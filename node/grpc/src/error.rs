@@ -2,6 +2,7 @@
 
 use loglane_broker::Error;
 use loglane_groups::Error as GroupError;
+use loglane_guard::LoginError;
 use loglane_proto::v1::{self, ErrorReason as Reason};
 use loglane_records::BatchError;
 use loglane_state::Topic;
@@ -55,6 +56,11 @@ pub(crate) fn stopping() -> Status {
     v1::Error::new(Reason::Unavailable, "the node is shutting down").into()
 }
 
+pub(crate) fn from_login(error: LoginError) -> Status {
+    let reason = if error == LoginError::Busy { Reason::Overloaded } else { Reason::Unauthenticated };
+    v1::Error::new(reason, error).into()
+}
+
 fn invalid(field: &'static str) -> Kind {
     (Reason::InvalidArgument, Some(field))
 }
@@ -76,6 +82,7 @@ fn kind(error: &Error) -> Kind {
         | Error::FencedLeaderEpoch
         | Error::UnknownLeaderEpoch
         | Error::OffsetNotAvailable => Reason::NotLeader,
+        Error::Denied { .. } => Reason::PermissionDenied,
         Error::PolicyViolation | Error::Transaction(_) => Reason::Refused,
         Error::TimedOut => Reason::TimedOut,
         Error::Sequence(SequenceError::StaleEpoch { .. } | SequenceError::StaleCoordinator { .. }) => {
@@ -104,8 +111,10 @@ fn refusal_kind(kind: RefusalKind) -> Kind {
         RefusalKind::OverLimit => Reason::OverLimit,
         RefusalKind::UnknownNode => Reason::UnknownNode,
         RefusalKind::ReassignmentInProgress => Reason::MoveInProgress,
-        RefusalKind::Upgrading => Reason::Unavailable,
+        RefusalKind::UnknownUser => Reason::UnknownUser,
+        RefusalKind::UnacceptableCredential => return invalid("name"),
         RefusalKind::DeletionDisabled
+        | RefusalKind::SecurityDisabled
         | RefusalKind::NoReassignment
         | RefusalKind::ElectionNotNeeded
         | RefusalKind::PreferredLeaderUnavailable => Reason::Refused,

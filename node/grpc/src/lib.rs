@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of storage or Raft. A `connection` runs its calls in the node's turns, and charges what
 //! they bring (`intake`) and take away (`outflow`) to the node's memory. A call that needs another node is
-//! passed to the listener there (`forward`).
+//! passed to the listener there (`forward`), once the node that took it has checked that its caller may.
 
 #![recursion_limit = "256"]
 
@@ -17,10 +17,10 @@ mod outflow;
 mod producer;
 mod quota;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use loglane_broker::Broker;
+use loglane_guard::Caller;
 use loglane_proto::v1;
 use loglane_records::NodeId;
 use loglane_state::metadata::Node;
@@ -37,9 +37,10 @@ pub(crate) struct Shared {
     pub stop: CancellationToken,
 }
 
-/// The client's address, which is among the extensions of every request.
-#[derive(Clone, Copy, Debug)]
-pub struct Peer(pub SocketAddr);
+/// Who makes a call, which is among the extensions of every request that gets to a service.
+pub(crate) fn caller<T>(request: &tonic::Request<T>) -> Caller {
+    request.extensions().get::<Caller>().expect("the door lets no other call in").clone()
+}
 
 impl Shared {
     /// Where a client could go to save a hop. `None` for this node.

@@ -23,6 +23,7 @@ const SERVICES: [&str; 4] =
     ["", "loglane.v1.AdminService", "loglane.v1.ConsumerService", "loglane.v1.ProducerService"];
 /// The node takes a call at a time for each of these in its memory budget.
 const BYTES_PER_CALL: usize = 64 << 10;
+const MAX_PROBES: usize = 4096;
 
 /// A node's gRPC services. They take calls from the listener, and from within the process.
 #[derive(Clone)]
@@ -52,7 +53,8 @@ impl Services {
             .iter()
             .fold(routes, |routes, add| add(routes, &shared));
         let calls = Arc::new(Semaphore::new(broker.settings().memory_budget_bytes / BYTES_PER_CALL));
-        Self { door: Arc::new(Door { shared, routes: routes.prepare(), calls }), health }
+        let probes = Arc::new(Semaphore::new(MAX_PROBES));
+        Self { door: Arc::new(Door { shared, routes: routes.prepare(), calls, probes }), health }
     }
 
     /// Serves gRPC clients until the stop, then sends the answers that are owed, for a few seconds at most.
@@ -72,7 +74,7 @@ impl Services {
     }
 
     /// Takes a call that came by another port, under the same rules and limits. Its extensions hold its
-    /// [`Peer`](crate::Peer).
+    /// [`loglane_guard::Caller`].
     pub async fn call(&self, request: Request<Body>) -> Response<Body> {
         let Shared { commons, stop, .. } = &*self.door.shared;
         if stop.is_cancelled() {

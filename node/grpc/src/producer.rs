@@ -20,9 +20,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use self::stream::Requests;
 use self::ticket::{Spares, Ticket, Turn};
-use crate::Shared;
 use crate::error::status;
 use crate::intake::Arrival;
+use crate::{Shared, caller};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -43,7 +43,7 @@ impl ProducerService for Producers {
     async fn produce(&self, request: Request<ProduceRequest>) -> Result<Response<ProduceResponse>, Status> {
         let _charge = self.shared.commons.budget.produce.take(request.get_ref().encoded_len()).await;
         request.extensions().get().map(Arrival::release);
-        Ok(Response::new(self.write(request.into_inner()).await?))
+        Ok(Response::new(self.write(&caller(&request), request.into_inner()).await?))
     }
 
     async fn init_producer(
@@ -51,7 +51,11 @@ impl ProducerService for Producers {
         request: Request<InitProducerRequest>,
     ) -> Result<Response<InitProducerResponse>, Status> {
         let (name, broker) = (&request.get_ref().topic, &self.shared.broker);
-        let topic = if name.is_empty() { None } else { Some(self.topic(name).await?) };
+        let caller = caller(&request);
+        let topic = match name.is_empty() {
+            true => caller.check_producer_id().map(|()| None).map_err(status)?,
+            false => Some(self.topic(&caller, name).await?),
+        };
         let turn = Turn::first(broker).await.map_err(status)?;
         let ticket = topic.map(|topic| Ticket::new(turn, &topic).to_string()).unwrap_or_default();
         Ok(Response::new(InitProducerResponse { producer_id: turn.producer.0, ticket }))
@@ -64,6 +68,7 @@ impl ProducerService for Producers {
         let arrival = request.extensions().get().cloned().unwrap_or_default();
         Ok(Response::new(stream::answers(
             self.shared.clone(),
+            caller(&request),
             Requests { arrival, stream: request.into_inner() },
         )))
     }

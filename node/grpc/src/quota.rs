@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use hyper::HeaderMap;
+use loglane_guard::Caller;
 use loglane_proto::CLIENT_ID_HEADER;
 use loglane_state::access::Flow;
-use loglane_turns::{ANONYMOUS, Meter};
+use loglane_turns::Meter;
 
 use crate::Shared;
 
@@ -14,13 +15,14 @@ use crate::Shared;
 #[derive(Clone)]
 pub(crate) struct Account {
     shared: Arc<Shared>,
+    pub caller: Caller,
     client_id: Arc<str>,
 }
 
 impl Account {
-    pub fn new(shared: Arc<Shared>, headers: &HeaderMap) -> Self {
+    pub fn new(shared: Arc<Shared>, caller: Caller, headers: &HeaderMap) -> Self {
         let client_id = headers.get(CLIENT_ID_HEADER).map(|id| String::from_utf8_lossy(id.as_bytes()));
-        Self { shared, client_id: client_id.unwrap_or_default().into() }
+        Self { shared, caller, client_id: client_id.unwrap_or_default().into() }
     }
 
     /// A consumer may name itself in its request.
@@ -30,6 +32,6 @@ impl Account {
 
     pub fn meter(&self, flow: Flow) -> Meter<'_> {
         let Shared { commons, broker, .. } = &*self.shared;
-        Meter { commons, broker, flow, user: ANONYMOUS, client_id: &self.client_id }
+        Meter { commons, broker, flow, user: &self.caller.user, client_id: &self.client_id }
     }
 }

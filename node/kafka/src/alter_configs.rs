@@ -8,18 +8,19 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
+use loglane_state::access::Operation::AlterConfigs;
 use loglane_state::config::{Edit, Operation, excerpt};
 use loglane_state::metadata::RefusalKind::{InvalidConfig, InvalidRequest};
 use loglane_state::metadata::{Config, GroupChange, Refusal, SettingsChange, TopicChange};
 
-use crate::configs::{BROKER, GROUP, TOPIC};
+use crate::configs::{BROKER, GROUP, TOPIC, guarded};
 use crate::context::Context;
 use crate::error::{code, message};
 
 pub(crate) async fn replace(cx: Context<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let changes = request.resources.iter().map(|resource| {
         let edits = resource.configs.iter().map(|config| (&config.name, Operation::Set as i8, &config.value));
-        change(resource.resource_type, &resource.resource_name, edits, true)
+        change(&cx, resource.resource_type, &resource.resource_name, edits, true)
     });
     let errors = alter(&cx, changes.collect(), request.validate_only).await;
     let responses = request.resources.into_iter().zip(errors).map(|(resource, error)| {
@@ -39,7 +40,7 @@ pub(crate) async fn amend(
     let changes = request.resources.iter().map(|resource| {
         let edits =
             resource.configs.iter().map(|config| (&config.name, config.config_operation, &config.value));
-        change(resource.resource_type, &resource.resource_name, edits, false)
+        change(&cx, resource.resource_type, &resource.resource_name, edits, false)
     });
     let errors = alter(&cx, changes.collect(), request.validate_only).await;
     let responses = request.resources.into_iter().zip(errors).map(|(resource, error)| {
@@ -63,7 +64,7 @@ enum Change {
 /// Carries out the changes that are well formed, and gives each one's error.
 async fn alter(
     cx: &Context<'_>,
-    changes: Vec<Result<Change, Refusal>>,
+    changes: Vec<Result<Change, Error>>,
     validate_only: bool,
 ) -> Vec<Option<Error>> {
     let (mut topics, mut groups, mut brokers) = (Vec::new(), Vec::new(), Vec::new());
@@ -77,12 +78,12 @@ async fn alter(
     let mut topics = cx.broker.alter_topic_configs(topics, validate_only).await.into_iter();
     let mut groups = cx.broker.alter_group_configs(groups, validate_only).await.into_iter();
     let mut brokers = cx.broker.alter_settings(brokers, validate_only).await.into_iter();
-    let error = |change: Result<_, Refusal>| {
+    let error = |change: Result<_, Error>| {
         let outcomes = match change {
             Ok(Change::Topic(_)) => &mut topics,
             Ok(Change::Group(_)) => &mut groups,
             Ok(Change::Broker(_)) => &mut brokers,
-            Err(refusal) => return Some(refusal.into()),
+            Err(error) => return Some(error),
         };
         outcomes.next().expect("an outcome for each change").err()
     };
@@ -91,11 +92,13 @@ async fn alter(
 
 /// Reads one resource's edits, each a name, an operation and a value.
 fn change<'a>(
+    cx: &Context<'_>,
     resource_type: i8,
     resource: &str,
     edits: impl Iterator<Item = (&'a StrBytes, i8, &'a Option<StrBytes>)>,
     replace: bool,
-) -> Result<Change, Refusal> {
+) -> Result<Change, Error> {
+    cx.caller.check(AlterConfigs, guarded(resource_type, resource))?;
     let mut seen = HashSet::new();
     let edits = edits.map(|(name, operation, value)| {
         let why = match (Operation::try_from(i32::from(operation)), value) {
@@ -120,7 +123,7 @@ fn change<'a>(
                 node.map_err(|_| InvalidRequest.because(format!("{} is not a node id", excerpt(resource))))?;
             Ok(Change::Broker(SettingsChange { node, edits, replace }))
         }
-        other => Err(InvalidRequest.because(format!("resources of type {other} have no configs"))),
+        other => Err(InvalidRequest.because(format!("resources of type {other} have no configs")).into()),
     }
 }
 

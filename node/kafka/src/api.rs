@@ -52,6 +52,14 @@ pub(crate) static APIS: &[Api] = &[
     api!(AlterPartitionReassignmentsRequest, 0..=1, Writes, LARGE, reassignments::alter),
     api!(ListPartitionReassignmentsRequest, 0..=0, Reads, MEDIUM, reassignments::list),
     api!(DescribeConfigsRequest, 1..=4, Reads, MEDIUM, configs::describe),
+    // A login is over before a request gets here.
+    api!(SaslHandshakeRequest, 0..=1, Reads, SMALL, login::late_handshake),
+    api!(SaslAuthenticateRequest, 0..=2, Reads, SMALL, login::late_authenticate),
+    api!(DescribeUserScramCredentialsRequest, 0..=0, Reads, MEDIUM, users::describe),
+    api!(AlterUserScramCredentialsRequest, 0..=0, Writes, MEDIUM, users::alter),
+    api!(DescribeAclsRequest, 1..=3, Reads, SMALL, acls::describe),
+    api!(CreateAclsRequest, 1..=3, Writes, MEDIUM, acls::create),
+    api!(DeleteAclsRequest, 1..=3, Writes, MEDIUM, acls::delete),
     api!(DescribeClientQuotasRequest, 0..=1, Reads, SMALL, quotas::describe),
     api!(AlterClientQuotasRequest, 0..=1, Writes, MEDIUM, quotas::alter),
     api!(ListConfigResourcesRequest, 0..=1, Reads, SMALL, configs::list),
@@ -172,7 +180,7 @@ impl Api {
     }
 }
 
-fn decode<'a, R: Request>(
+pub(crate) fn decode<'a, R: Request>(
     origin: Origin<'a>,
     frame: &mut Metered,
     version: i16,

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{
 };
 use loglane_broker::Error;
 use loglane_state::Settings;
+use loglane_state::access::{Operation, Resource};
 use loglane_state::config::{Described, ValueType};
 use loglane_state::metadata::RefusalKind;
 
@@ -72,6 +73,9 @@ pub(crate) async fn list(
     request: ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
     let (response, types) = (ListConfigResourcesResponse::default(), request.resource_types);
+    if let Err(error) = cx.caller.check(Operation::DescribeConfigs, Resource::Cluster) {
+        return response.with_error_code(code(&error));
+    }
     if types.iter().any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
         return response.with_error_code(Code::UnsupportedVersion.code());
     }
@@ -97,7 +101,17 @@ pub(crate) async fn list(
     response.with_config_resources(resources)
 }
 
+/// What ACLs call a resource that has configs.
+pub(crate) fn guarded(resource_type: i8, name: &str) -> Resource<'_> {
+    match resource_type {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
+    }
+}
+
 async fn look_up(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Error> {
+    cx.caller.check(Operation::DescribeConfigs, guarded(resource.resource_type, &resource.resource_name))?;
     let invalid = |why: String| Err(Error::Refused(RefusalKind::InvalidRequest.because(why)));
     let me = cx.broker.node_id().to_string();
     match (resource.resource_type, resource.resource_name.as_str()) {

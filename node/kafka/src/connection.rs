@@ -11,7 +11,6 @@ use std::time::Duration;
 use loglane_turns::{ALLOWANCE_BYTES, Charge};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
@@ -19,7 +18,10 @@ use crate::api::Order;
 use crate::context::{Session, Shared};
 use crate::error::Fault;
 use crate::inbox::{Frame, Inbox};
+use crate::listener::Listener;
+use crate::login::{self, Admitted};
 use crate::pipeline::{Outgoing, Pipeline};
+use crate::socket::{self, Writer};
 use crate::watchdog::{Next, Sample, TICK, Watchdog};
 
 /// A connection lets other tasks run once it has handled this many bytes of requests and answers in one go.
@@ -30,14 +32,25 @@ const REQUEST_BYTES: usize = 1 << 10;
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
 /// Serves a connection until it ends. Whatever is still in flight then is dropped.
-pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
-    let session = Session::new(peer, stop);
+pub(crate) async fn serve(
+    shared: Arc<Shared>,
+    listener: Arc<Listener>,
+    socket: TcpStream,
+    peer: SocketAddr,
+    stop: CancellationToken,
+) {
+    // In a box, so that the task does not keep the room that a login takes.
+    let login = Box::pin(login::admit(&shared, listener, socket, peer, stop.clone()));
+    let Admitted { session, reader, mut writer, unread } = match stop.run_until_cancelled(login).await {
+        Some(Ok(admitted)) => admitted,
+        Some(Err(fault)) => return fault.log(peer),
+        None => return,
+    };
     let settings = shared.broker.settings();
-    let (reader, mut writer) = socket.into_split();
     let mut connection = Connection {
         shared: &shared,
         session: &session,
-        inbox: Inbox::new(reader, shared.budget, settings.socket_request_max_bytes),
+        inbox: Inbox::new(reader, unread, shared.budget, settings.socket_request_max_bytes),
         next: None,
         mute: None,
         pipeline: Pipeline::new(&shared, &session),
@@ -49,14 +62,19 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
         timer: Box::pin(sleep(TICK)),
         resting: false,
     };
-    let fault = connection.run(&writer).await;
+    let fault = connection.run(&mut writer).await;
     fault.log(peer);
 
     // Closing a socket that has unread bytes resets it, which destroys answers that are still on their way.
     let answered = connection.sends > 0;
     let mut inbox = connection.into_inbox();
-    if answered && fault.owes_answers() && writer.shutdown().await.is_ok() {
-        let _ = timeout(4 * TICK, poll_fn(|cx| inbox.poll_discard(cx))).await;
+    if answered && fault.owes_answers() {
+        let close = async {
+            if writer.shutdown().await.is_ok() {
+                poll_fn(|cx| inbox.poll_discard(cx)).await;
+            }
+        };
+        let _ = timeout(4 * TICK, close).await;
     }
 }
 
@@ -82,7 +100,7 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    async fn run(&mut self, writer: &OwnedWriteHalf) -> Fault {
+    async fn run(&mut self, writer: &mut Writer) -> Fault {
         loop {
             let mut outgoing = match poll_fn(|cx| self.poll_answers(cx)).await {
                 Ok(outgoing) => outgoing,
@@ -121,9 +139,9 @@ impl<'a> Connection<'a> {
     }
 
     /// Sends, and while the socket is full keeps the connection's other requests going.
-    async fn send(&mut self, writer: &OwnedWriteHalf, outgoing: &Outgoing<'a>) -> Result<(), Fault> {
+    async fn send(&mut self, writer: &mut Writer, outgoing: &Outgoing<'a>) -> Result<(), Fault> {
         let shared = self.shared;
-        let mut send = pin!(shared.sender.send(writer, &outgoing.chunks));
+        let mut send = pin!(socket::send(&shared.sender, writer, &outgoing.chunks));
         let first = poll_fn(|cx| Poll::Ready(send.as_mut().poll(cx))).await;
         if let Poll::Ready(sent) = first {
             return Ok(sent?);

@@ -1,22 +1,25 @@
 //! What a handler knows besides its request.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
-use loglane_broker::Broker;
 use loglane_broker::produce::ProduceSession;
+use loglane_broker::{Broker, Error};
+use loglane_guard::Caller;
 use loglane_io::Sender;
-use loglane_state::access::Flow;
-use loglane_turns::{ALLOWANCE_BYTES, ANONYMOUS, Budget, Charge, Commons, Meter};
+use loglane_state::Topic;
+use loglane_state::access::{Flow, Operation, Resource};
+use loglane_state::metadata::Node;
+use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge, Commons, Meter};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::body::{Body, Envelope};
 use crate::fetch_session::Sessions;
+use crate::listener::Listener;
 
 /// The least room that an answer is given, so that consumers get on at any load.
 const LEAST_ROOM_BYTES: usize = 1 << 20;
@@ -44,7 +47,8 @@ impl Shared {
 
 /// What all requests of a connection share.
 pub(crate) struct Session {
-    pub peer: SocketAddr,
+    pub caller: Caller,
+    listener: Arc<Listener>,
     pub stop: CancellationToken,
     /// The serial of the newest request that has called [`Context::ordered`].
     ordered: AtomicU64,
@@ -59,9 +63,10 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(peer: SocketAddr, stop: CancellationToken) -> Self {
+    pub fn new(caller: Caller, listener: Arc<Listener>, stop: CancellationToken) -> Self {
         Self {
-            peer,
+            caller,
+            listener,
             stop,
             ordered: AtomicU64::new(0),
             answered: AtomicU64::new(0),
@@ -110,6 +115,7 @@ pub(crate) struct Origin<'a> {
 pub(crate) struct Context<'a> {
     pub broker: &'a Arc<Broker>,
     pub shared: &'a Shared,
+    pub caller: &'a Caller,
     pub version: i16,
     origin: Origin<'a>,
     envelope: Envelope,
@@ -119,7 +125,15 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(origin: Origin<'a>, envelope: Envelope, client_id: Option<StrBytes>) -> Self {
         let shared = origin.shared;
-        Self { broker: &shared.broker, shared, version: envelope.version, origin, envelope, client_id }
+        Self {
+            broker: &shared.broker,
+            shared,
+            caller: &origin.session.caller,
+            version: envelope.version,
+            origin,
+            envelope,
+            client_id,
+        }
     }
 
     pub fn client_id(&self) -> &str {
@@ -131,13 +145,24 @@ impl<'a> Context<'a> {
         self.client_id = None;
     }
 
-    pub fn peer(&self) -> SocketAddr {
-        self.origin.session.peer
+    pub fn listener(&self) -> &Listener {
+        &self.origin.session.listener
+    }
+
+    /// With the address at which this client's listener is found there.
+    pub fn reachable(&self, node: Node) -> Node {
+        node.at(&self.listener().name)
+    }
+
+    /// The topic, if the client may do this to it. One that may not does not learn whether it exists.
+    pub fn topic(&self, operation: Operation, name: &str) -> Result<Arc<Topic>, Error> {
+        self.caller.check(operation, Resource::Topic(name))?;
+        self.broker.topic(name).ok_or(Error::UnknownPartition)
     }
 
     pub fn meter(&self, flow: Flow) -> Meter<'_> {
         let (commons, broker) = (&*self.shared.commons, &**self.broker);
-        Meter { commons, broker, flow, user: ANONYMOUS, client_id: self.client_id() }
+        Meter { commons, broker, flow, user: &self.caller.user, client_id: self.client_id() }
     }
 
     /// Reads no request of this connection for as long as it has to `wait`, whether or not its client heeds the

@@ -6,6 +6,7 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use loglane_broker::Error;
 use loglane_records::Offset;
+use loglane_state::access::Operation;
 use tokio::time::Instant;
 
 use crate::context::Context;
@@ -18,11 +19,11 @@ pub(crate) async fn handle(cx: Context<'_>, request: DeleteRecordsRequest) -> De
     cx.broker.caught_up().await;
     let mut cuts = Vec::new();
     for asked in &request.topics {
-        let topic = cx.broker.topic(&asked.name).ok_or(Error::UnknownPartition);
+        let topic = cx.topic(Operation::Delete, &asked.name);
         cuts.extend(asked.partitions.iter().map(|partition| match partition.offset {
             HIGH_WATERMARK => Ok((topic.clone()?, partition.partition_index, None)),
             offset @ 0.. => Ok((topic.clone()?, partition.partition_index, Some(Offset(offset)))),
-            _ => Err(Error::OffsetOutOfRange),
+            _ => topic.clone().and(Err(Error::OffsetOutOfRange)),
         }));
     }
     let sound: Vec<_> = cuts.iter().flatten().cloned().collect();

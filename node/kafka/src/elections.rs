@@ -10,9 +10,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_broker::admin::{Election, NodeStatus};
+use loglane_state::access::{Operation, Resource};
 
 use crate::context::Context;
-use crate::error::{Code, kind, message};
+use crate::error::{Code, code, kind, message};
 use crate::wire::{timeout, topic_name};
 
 const PREFERRED: i8 = 0;
@@ -32,14 +33,19 @@ pub(crate) async fn elect(cx: Context<'_>, request: ElectLeadersRequest) -> Elec
         }
         wanted
     });
-    let outcomes: Vec<Outcome> = match request.election_type {
-        PREFERRED => {
+    let denial = cx.caller.check(Operation::Alter, Resource::Cluster).err();
+    let error_code = denial.as_ref().filter(|_| cx.version >= 1).map_or(0, code);
+    let outcomes: Vec<Outcome> = match (denial.map(explained), request.election_type) {
+        (denial @ Some(_), _) => {
+            wanted.into_iter().flatten().map(|(topic, index)| (topic, index, denial.clone())).collect()
+        }
+        (None, PREFERRED) => {
             let elections = cx.broker.elect_leaders(wanted, timeout(request.timeout_ms)).await;
             let outcome =
                 |Election { topic, partition, result }| (topic, partition, result.err().map(explained));
             elections.into_iter().map(outcome).collect()
         }
-        UNCLEAN => decline_unclean(&cx, wanted).await,
+        (None, UNCLEAN) => decline_unclean(&cx, wanted).await,
         _ => return ElectLeadersResponse::default().with_error_code(Code::InvalidRequest.code()),
     };
     let topics = outcomes.chunk_by(|a, b| a.0 == b.0).map(|outcomes| {
@@ -53,7 +59,9 @@ pub(crate) async fn elect(cx: Context<'_>, request: ElectLeadersRequest) -> Elec
             .with_topic(topic_name(&outcomes[0].0))
             .with_partition_result(partitions.collect())
     });
-    ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+    ElectLeadersResponse::default()
+        .with_error_code(error_code)
+        .with_replica_election_results(topics.collect())
 }
 
 fn explained(error: Error) -> (Code, Option<StrBytes>) {
@@ -92,6 +100,9 @@ pub(crate) async fn describe_quorum(
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
     let response = DescribeQuorumResponse::default().with_error_message(None);
+    if let Err(error) = cx.caller.check(Operation::Describe, Resource::Cluster) {
+        return response.with_error_code(code(&error));
+    }
     let is_metadata = matches!(&request.topics[..], [topic] if topic.topic_name.as_str() == METADATA_TOPIC
         && topic.partitions.iter().map(|it| it.partition_index).eq([0]));
     if !is_metadata {
@@ -118,7 +129,9 @@ pub(crate) async fn describe_quorum(
     };
     let voters = nodes.iter().filter(|node| node.voter && cx.version >= 2);
     let endpoints = voters.filter_map(|node| node.registration.clone()).map(|node| {
-        let listener = Listener::default().with_name("PLAINTEXT".into()).with_port(node.port as u16);
+        let node = cx.reachable(node);
+        let listener =
+            Listener::default().with_name(cx.listener().protocol.name().into()).with_port(node.port as u16);
         quorum::Node::default()
             .with_node_id(node.id().0.into())
             .with_listeners(vec![listener.with_host(node.host.into())])

@@ -7,7 +7,9 @@ pub(crate) use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_groups::Error as GroupError;
+use loglane_guard::LoginError;
 use loglane_records::BatchError;
+use loglane_state::access::ResourceType;
 use loglane_state::metadata::RefusalKind;
 use loglane_state::partition::SequenceError;
 use loglane_transactions::Error as TransactionError;
@@ -43,6 +45,12 @@ pub(crate) fn kind(error: &Error) -> Code {
         Error::CoordinatorNotAvailable => Code::CoordinatorNotAvailable,
         Error::Group(error) => group_kind(*error),
         Error::Transaction(error) => transaction_kind(*error),
+        Error::Denied { resource_type, .. } => match resource_type {
+            ResourceType::Topic => Code::TopicAuthorizationFailed,
+            ResourceType::Group => Code::GroupAuthorizationFailed,
+            ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+            _ => Code::ClusterAuthorizationFailed,
+        },
     }
 }
 
@@ -75,8 +83,9 @@ fn refusal_kind(kind: RefusalKind) -> Code {
         RefusalKind::ReassignmentInProgress => Code::ReassignmentInProgress,
         RefusalKind::ElectionNotNeeded => Code::ElectionNotNeeded,
         RefusalKind::PreferredLeaderUnavailable => Code::PreferredLeaderNotAvailable,
-        // Admin clients try again on this.
-        RefusalKind::Upgrading => Code::NotController,
+        RefusalKind::UnknownUser => Code::ResourceNotFound,
+        RefusalKind::UnacceptableCredential => Code::UnacceptableCredential,
+        RefusalKind::SecurityDisabled => Code::SecurityDisabled,
     }
 }
 
@@ -147,7 +156,9 @@ pub(crate) enum Fault {
     Idle,
     #[error("the node is shutting down")]
     Shutdown,
-    #[error("a request of {0} bytes is not allowed; is this a plain-text Kafka client?")]
+    #[error(
+        "a request of {0} bytes is not allowed; is this a Kafka client with the listener's security.protocol?"
+    )]
     FrameSize(i32),
     #[error("API {key} is not served at version {version}")]
     Unsupported { key: i16, version: i16 },
@@ -159,6 +170,12 @@ pub(crate) enum Fault {
     Stalled(&'static str),
     #[error("an answer cannot be encoded: {0}")]
     Unencodable(String),
+    #[error(transparent)]
+    Login(#[from] LoginError),
+    #[error("the client asked for a SASL mechanism that its listener does not have")]
+    Mechanism,
+    #[error("the client did not log in within login.timeout.ms, or too many others are waiting to")]
+    LateLogin,
 }
 
 impl Fault {

@@ -1,5 +1,6 @@
 //! Fetch.
 
+mod access;
 mod racks;
 mod response;
 
@@ -13,6 +14,7 @@ use loglane_records::{LeaderEpoch, Offset, TopicId};
 use loglane_state::access::Flow;
 use uuid::Uuid;
 
+pub(crate) use self::access::Terms;
 use self::racks::Referrals;
 use self::response::Response;
 use crate::body::Body;
@@ -28,12 +30,14 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 /// Other tasks get a turn after this many of a request's partitions, which take about a millisecond.
 const TURN_PARTITIONS: usize = 4096;
 
-pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
+pub(crate) async fn handle(cx: Context<'_>, mut request: FetchRequest) -> Body {
+    let terms = Terms::new(&cx);
+    let refused = terms.screen(&cx, &mut request);
     let is_read_committed = isolation(request.isolation_level) == Isolation::Committed;
     let referrals = Referrals::new(&cx, &request);
     let outcome = match request.session_epoch {
-        INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request, &referrals).await),
-        _ => incremental(&cx, request, &referrals).await,
+        INITIAL_EPOCH | FINAL_EPOCH => Ok(full(&cx, request, &referrals, terms, refused).await),
+        _ => incremental(&cx, request, &referrals, refused.is_empty().then_some(terms)).await,
     };
     let (error, (session_id, partitions)) = match outcome {
         Ok(answer) => (None, answer),
@@ -46,27 +50,47 @@ pub(crate) async fn handle(cx: Context<'_>, request: FetchRequest) -> Body {
 }
 
 /// A request that lists all its partitions. It ends the session that it names, and may start another.
-async fn full(cx: &Context<'_>, request: FetchRequest, referrals: &Referrals) -> (i32, Vec<Fetched>) {
+async fn full(
+    cx: &Context<'_>,
+    request: FetchRequest,
+    referrals: &Referrals,
+    terms: Terms,
+    refused: Vec<Fetched>,
+) -> (i32, Vec<Fetched>) {
     let sessions = &cx.shared.fetch_sessions;
     sessions.remove(request.session_id);
-    let mut subscription = Subscription::new(cx.broker.clone());
+    let mut subscription = if terms.has_tls {
+        Subscription::in_memory(cx.broker.clone())
+    } else {
+        Subscription::new(cx.broker.clone())
+    };
     set_cursors(cx, &request, referrals, &mut subscription).await;
-    let wants_session = request.session_epoch == INITIAL_EPOCH && !subscription.is_empty();
+    let wants_session =
+        request.session_epoch == INITIAL_EPOCH && !subscription.is_empty() && refused.is_empty();
     // Clients take an empty answer to mean that they have no session.
-    let Some(partitions) = fetch(cx, request, referrals, &mut subscription).await else {
+    let Some(mut partitions) = fetch(cx, request, referrals, &mut subscription).await else {
         return (NO_SESSION, Vec::new());
     };
-    let id = wants_session.then(|| sessions.start(Session::new(subscription, uses_topic_ids(cx)))).flatten();
+    partitions.extend(refused);
+    let id = wants_session
+        .then(|| sessions.start(Session::new(subscription, uses_topic_ids(cx)), terms))
+        .flatten();
     (id.unwrap_or(NO_SESSION), partitions)
 }
 
-/// A request that lists what has changed since the last one of its session.
+/// A request that lists what has changed since the last one of its session. One that has lost its `terms` ends the
+/// session, and its client then lists all partitions again.
 async fn incremental(
     cx: &Context<'_>,
     request: FetchRequest,
     referrals: &Referrals,
+    terms: Option<Terms>,
 ) -> Result<(i32, Vec<Fetched>), Code> {
     let shared = cx.shared.fetch_sessions.get(request.session_id).ok_or(Code::FetchSessionIdNotFound)?;
+    if terms.as_ref() != Some(&shared.terms) {
+        cx.shared.fetch_sessions.remove(request.session_id);
+        return Err(Code::FetchSessionIdNotFound);
+    }
     tokio::select! {
         biased;
         answer = async { advance(cx, request, referrals, &mut *shared.session.lock().await).await } => answer,

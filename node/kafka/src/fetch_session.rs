@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::Code;
+use crate::fetch::Terms;
 
 pub(crate) const NO_SESSION: i32 = 0;
 /// A request with this epoch asks for a new session.
@@ -56,6 +57,7 @@ pub(crate) struct SharedSession {
     /// Cancelled when the session leaves the cache. Its requests end then, or they would keep memory that
     /// is no longer counted.
     pub ended: CancellationToken,
+    pub terms: Terms,
 }
 
 /// A node's sessions. One that is dropped takes lanes' locks, while no lane ever takes this one.
@@ -68,9 +70,10 @@ impl Sessions {
     }
 
     /// Returns the session's id, if there is room for it.
-    pub fn start(&self, session: Session) -> Option<i32> {
+    pub fn start(&self, session: Session, terms: Terms) -> Option<i32> {
         let bytes = session.subscription.memory_bytes();
-        let shared = Arc::new(SharedSession { session: session.into(), ended: CancellationToken::new() });
+        let shared =
+            Arc::new(SharedSession { session: session.into(), ended: CancellationToken::new(), terms });
         let ender = shared.ended.clone().drop_guard();
         self.0.lock().insert((shared, ender), bytes, Instant::now())
     }

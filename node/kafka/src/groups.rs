@@ -12,6 +12,7 @@ pub(crate) use admin::{delete_groups, describe_groups, list_groups};
 pub(crate) use consumer::{consumer_describe, consumer_heartbeat};
 pub(crate) use find::find_coordinator;
 use kafka_protocol::protocol::StrBytes;
+use loglane_state::access::{Operation, Resource};
 pub(crate) use membership::{heartbeat, join_group, leave_group, sync_group};
 pub(crate) use offset_commit::{offset_commit, offset_delete};
 pub(crate) use offset_fetch::offset_fetch;
@@ -26,7 +27,16 @@ fn text(string: &str) -> StrBytes {
 
 /// As Java prints an address, which is what Kafka's tools show.
 fn client_host(cx: &Context<'_>) -> String {
-    format!("/{}", cx.peer().ip())
+    format!("/{}", cx.caller.address.ip())
+}
+
+/// The name under which a request's offsets for a topic are changed. It is empty, as no topic's is, if the client
+/// may not read the topic, and then the code for all of its partitions comes with it.
+fn readable<'a>(cx: &Context<'_>, topic: &'a str) -> (&'a str, Option<i16>) {
+    // An unknown id has left the name empty already.
+    let verdict =
+        if topic.is_empty() { Ok(()) } else { cx.caller.check(Operation::Read, Resource::Topic(topic)) };
+    verdict.map_or_else(|error| ("", Some(code(&error))), |()| (topic, None))
 }
 
 /// The code for what the rules said about one member or partition.

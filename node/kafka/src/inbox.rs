@@ -8,15 +8,15 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
-use tokio::io::{AsyncRead, Interest, ReadBuf};
-use tokio::net::tcp::OwnedReadHalf;
+use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::api::Api;
 use crate::error::Fault;
+use crate::socket::{self, Reader};
 
 const SIZE_BYTES: usize = 4;
 /// The API key, its version and the correlation id.
-const LEAST_FRAME_BYTES: usize = 8;
+pub(crate) const LEAST_FRAME_BYTES: usize = 8;
 
 thread_local! {
     /// Reads land here first, so that a connection with nothing to read needs no buffer.
@@ -39,7 +39,7 @@ impl Frame<'_> {
 
 /// The reading side of a connection.
 pub(crate) struct Inbox<'a> {
-    socket: OwnedReadHalf,
+    socket: Reader,
     budget: &'a Budget,
     max_frame_bytes: usize,
     /// Bytes that are not part of a frame yet; at most the allowance.
@@ -49,8 +49,8 @@ pub(crate) struct Inbox<'a> {
 }
 
 impl<'a> Inbox<'a> {
-    pub fn new(socket: OwnedReadHalf, budget: &'a Budget, max_frame_bytes: usize) -> Self {
-        Self { socket, budget, max_frame_bytes, buffered: BytesMut::new(), large: None, received_bytes: 0 }
+    pub fn new(socket: Reader, buffered: BytesMut, budget: &'a Budget, max_frame_bytes: usize) -> Self {
+        Self { socket, budget, max_frame_bytes, buffered, large: None, received_bytes: 0 }
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame<'a>, Fault>> {
@@ -112,10 +112,8 @@ impl<'a> Inbox<'a> {
         self.large.as_ref().and_then(|large| large.charge.as_ref()).is_some_and(Charge::is_wanted)
     }
 
-    /// Whether the client has closed its side, though unread bytes may lie before that.
     pub fn client_has_closed(&self) -> bool {
-        let ready = self.socket.ready(Interest::READABLE).now_or_never();
-        ready.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed()))
+        socket::client_has_closed(&self.socket)
     }
 
     /// The API and size of the next frame, once enough of it is here to tell.
@@ -171,7 +169,7 @@ struct LargeFrame<'a> {
 }
 
 impl LargeFrame<'_> {
-    fn poll_read(&mut self, socket: &mut OwnedReadHalf, cx: &mut Context<'_>) -> Poll<Result<usize, Fault>> {
+    fn poll_read(&mut self, socket: &mut Reader, cx: &mut Context<'_>) -> Poll<Result<usize, Fault>> {
         let missing = self.size - self.bytes.len();
         if self.charge.is_none() {
             self.charge = Some(ready!(self.wait.poll_unpin(cx)));

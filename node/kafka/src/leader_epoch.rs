@@ -7,6 +7,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use loglane_broker::Error;
 use loglane_broker::offsets::{EpochEnd, Query};
 use loglane_records::LeaderEpoch;
+use loglane_state::access::Operation;
 
 use crate::context::Context;
 use crate::error::code;
@@ -21,11 +22,14 @@ pub(crate) async fn handle(
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     cx.broker.caught_up().await;
-    let topics: Vec<_> =
-        request.topics.into_iter().map(|named| (cx.broker.topic(&named.topic), named)).collect();
+    let topics: Vec<_> = request
+        .topics
+        .into_iter()
+        .map(|named| (cx.topic(Operation::Describe, &named.topic), named))
+        .collect();
     let mut queries = Vec::new();
     for (topic, named) in &topics {
-        let Some(topic) = topic else { continue };
+        let Ok(topic) = topic else { continue };
         queries.extend(named.partitions.iter().map(|asked| Query {
             topic: topic.clone(),
             partition: asked.partition,
@@ -35,9 +39,9 @@ pub(crate) async fn handle(
     }
     let mut answers = cx.broker.epoch_ends(&queries).await.into_iter();
     let topics = topics.into_iter().map(|(topic, named)| {
-        let partitions = named.partitions.iter().map(|asked| match topic {
-            Some(_) => answer(asked.partition, answers.next().expect("an answer for each query")),
-            None => answer(asked.partition, Err(Error::UnknownPartition)),
+        let partitions = named.partitions.iter().map(|asked| match &topic {
+            Ok(_) => answer(asked.partition, answers.next().expect("an answer for each query")),
+            Err(error) => answer(asked.partition, Err(error.clone())),
         });
         OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(named.topic)
     });

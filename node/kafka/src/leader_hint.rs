@@ -5,6 +5,7 @@ use loglane_records::{LeaderEpoch, NodeId};
 use loglane_state::Topic;
 use loglane_state::metadata::Node;
 
+use crate::context::Context;
 use crate::error::{Code, kind};
 
 /// The leaders that one response has named.
@@ -37,7 +38,7 @@ impl Hints {
     }
 
     /// The addresses of the leaders that were named.
-    pub fn nodes(&self, broker: &Broker) -> Vec<Node> {
-        self.named.iter().filter_map(|&id| broker.node(id)).collect()
+    pub fn nodes(&self, cx: &Context<'_>) -> Vec<Node> {
+        self.named.iter().filter_map(|&id| cx.broker.node(id)).map(|node| cx.reachable(node)).collect()
     }
 }

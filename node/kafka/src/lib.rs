@@ -5,7 +5,10 @@
 //! The `listener` gives each `connection` one task. There the `inbox` cuts frames, the `pipeline` starts
 //! them in order and keeps their answers in order, and the `watchdog` ends a connection that is idle or
 //! sits on the node's memory. The table in `api` leads from a frame to its handler.
+//!
+//! Before any of that, `login` finds out who the client is. Each handler then asks whether it may.
 
+mod acls;
 mod alter_configs;
 mod api;
 mod api_versions;
@@ -25,6 +28,7 @@ mod leader_hint;
 mod list_offsets;
 mod listener;
 mod log_dirs;
+mod login;
 mod metadata;
 mod metered;
 mod pipeline;
@@ -32,10 +36,12 @@ mod produce;
 mod producers;
 mod quotas;
 mod reassignments;
+mod socket;
 mod topic_partitions;
 mod topics;
 mod transactions;
+mod users;
 mod watchdog;
 mod wire;
 
-pub use listener::serve;
+pub use listener::{Listener, Protocol, serve};

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use loglane_broker::fetch::ReadFrom;
 use loglane_broker::offsets::{Found, Query, Seek};
 use loglane_records::NO_TIMESTAMP;
+use loglane_state::access::Operation;
 
 use crate::context::Context;
 use crate::error::{Code, kind};
@@ -52,14 +53,14 @@ fn screen(cx: &Context<'_>, request: &ListOffsetsRequest) -> (Vec<Result<(), Cod
     }
     let (mut verdicts, mut queries) = (Vec::new(), Vec::new());
     for named in &request.topics {
-        let (topic, mentions) = (cx.broker.topic(&named.name), &mentions[named.name.as_str()]);
+        let (topic, mentions) = (cx.topic(Operation::Describe, &named.name), &mentions[named.name.as_str()]);
         verdicts.extend(named.partitions.iter().map(|asked| {
             if mentions[&asked.partition_index] > 1 {
                 return Err(Code::InvalidRequest);
             }
             queries.push(Query {
                 question: seek(asked.timestamp, cx.version).ok_or(Code::UnsupportedVersion)?,
-                topic: topic.clone().ok_or(Code::UnknownTopicOrPartition)?,
+                topic: topic.as_ref().map_err(kind)?.clone(),
                 partition: asked.partition_index,
                 current_epoch: known_epoch(asked.current_leader_epoch),
             });

@@ -12,15 +12,24 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
+use loglane_state::access::{Operation, Resource};
 
 use crate::context::Context;
-use crate::error::Code;
+use crate::error::{Code, code};
 use crate::wire::topic_name;
 
 /// About what a partition takes while an answer is made.
 const PARTITION_BYTES: usize = 96;
 
 pub(crate) async fn describe(cx: Context<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(error) = cx.caller.check(Operation::Describe, Resource::Cluster) {
+        // Before version 3, clients take an empty list to mean this.
+        return DescribeLogDirsResponse::default().with_error_code(if cx.version >= 3 {
+            code(&error)
+        } else {
+            0
+        });
+    }
     cx.broker.caught_up().await;
     let mut dir = cx.broker.log_dirs();
     if let Some(topics) = &request.topics {
@@ -57,6 +66,7 @@ pub(crate) async fn alter(
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
     cx.broker.caught_up().await;
+    let is_denied = cx.caller.check(Operation::Alter, Resource::Cluster).is_err();
     let own = cx.broker.log_dirs();
     let mut held = HashSet::new();
     for (topic, sizes) in &own.partitions {
@@ -68,6 +78,7 @@ pub(crate) async fn alter(
         results.extend(dir.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|&index| {
                 let code = match (is_own, held.contains(&(topic.name.as_str(), index))) {
+                    _ if is_denied => Code::ClusterAuthorizationFailed.code(),
                     (false, _) => Code::LogDirNotFound.code(),
                     (true, false) => Code::ReplicaNotAvailable.code(),
                     (true, true) => 0,

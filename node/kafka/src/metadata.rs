@@ -10,7 +10,9 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse, 
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_broker::cluster::{Cluster, LaneView, Topics};
+use loglane_guard::Caller;
 use loglane_records::{LeaderEpoch, NodeId, TopicId};
+use loglane_state::access::{Operation, Resource};
 use loglane_state::metadata::TopicRef;
 use loglane_state::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use rustc_hash::FxHashMap;
@@ -20,9 +22,6 @@ use crate::body::Body;
 use crate::context::Context;
 use crate::error::{Code, kind};
 
-/// Kafka's bit sets of operations. There are no ACLs, so a client may do all that applies to a resource.
-pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const OPERATIONS_OMITTED: i32 = i32::MIN;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -42,14 +41,16 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
     let wanted = asked.map(Wanted::distinct);
     let refs: Option<Vec<_>> =
         wanted.as_ref().map(|all| all.iter().filter(|_| valid).map(Wanted::reference).collect());
-    let described = cx.broker.describe_topics(refs.as_deref(), request.allow_auto_topic_creation).await;
+    let mut described =
+        cx.caller.describe_topics(cx.broker, refs.as_deref(), request.allow_auto_topic_creation).await;
+    described.cluster.nodes = described.cluster.nodes.drain(..).map(|node| cx.reachable(node)).collect();
 
     let partitions: usize = described.topics.iter().flatten().map(|topic| topic.lanes.len()).sum();
     let capacity = ITEM_BYTES * (1 + described.cluster.nodes.len() + described.topics.len() + partitions);
     let _room = cx.room_if_large(capacity).await;
 
-    let topic_operations = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let mut answer = Answer { body: cx.body(capacity), version: cx.version, topic_operations };
+    let operations_of = request.include_topic_authorized_operations.then_some(cx.caller);
+    let mut answer = Answer { body: cx.body(capacity), version: cx.version, operations_of };
     answer.cluster(cx.broker.cluster_id(), &described.cluster);
     let wanted = wanted.unwrap_or_default();
     if valid {
@@ -59,10 +60,7 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
         wanted.iter().for_each(|&topic| answer.missing(topic, Code::InvalidRequest));
     }
     if (8..=10).contains(&cx.version) {
-        answer
-            .body
-            .buf()
-            .put_i32(operations(request.include_cluster_authorized_operations, CLUSTER_OPERATIONS));
+        answer.body.buf().put_i32(cluster_operations(&cx, request.include_cluster_authorized_operations));
     }
     if cx.version >= 13 {
         answer.body.buf().put_i16(if valid { 0 } else { Code::InvalidRequest.code() });
@@ -84,7 +82,7 @@ pub(crate) async fn describe_cluster(
         _ => return refuse(Code::UnsupportedEndpointType, "the endpoint type is unknown"),
     }
     let cluster = cx.broker.describe_cluster().await;
-    let brokers = cluster.nodes.into_iter().map(|node| {
+    let brokers = cluster.nodes.into_iter().map(|node| cx.reachable(node)).map(|node| {
         DescribeClusterBroker::default()
             .with_broker_id(node.id().0.into())
             .with_host(node.host.into())
@@ -95,14 +93,20 @@ pub(crate) async fn describe_cluster(
         .with_cluster_id(cx.broker.cluster_id().to_owned().into())
         .with_controller_id(cluster.controller.0.into())
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations(
+        .with_cluster_authorized_operations(cluster_operations(
+            &cx,
             request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
         ))
 }
 
-fn operations(asked: bool, allowed: i32) -> i32 {
-    if asked { allowed } else { OPERATIONS_OMITTED }
+fn cluster_operations(cx: &Context<'_>, asked: bool) -> i32 {
+    match asked {
+        true if cx.caller.may(Operation::Describe, Resource::Cluster) => {
+            cx.caller.operations(Resource::Cluster)
+        }
+        true => 0,
+        false => OPERATIONS_OMITTED,
+    }
 }
 
 /// A topic as a request names it.
@@ -132,13 +136,14 @@ impl<'a> Wanted<'a> {
 }
 
 /// A MetadataResponse being written.
-struct Answer {
+struct Answer<'a> {
     body: Body,
     version: i16,
-    topic_operations: i32,
+    /// The client, if it asks what it may do to each topic.
+    operations_of: Option<&'a Caller>,
 }
 
-impl Answer {
+impl Answer<'_> {
     fn cluster(&mut self, id: &str, cluster: &Cluster) {
         let Self { body, version, .. } = self;
         if *version >= 3 {
@@ -194,7 +199,7 @@ impl Answer {
                 }
                 self.body.buf()[start + 2..start + 6].copy_from_slice(&(index as i32).to_be_bytes());
             }
-            self.end_topic(self.topic_operations);
+            self.end_topic(Some(&topic.name));
         }
     }
 
@@ -212,7 +217,10 @@ impl Answer {
             Wanted::Id(id) => self.start_topic(code.code(), (self.version < 12).then_some(""), id, false),
         }
         self.body.count(0);
-        self.end_topic(OPERATIONS_OMITTED);
+        self.end_topic(match topic {
+            Wanted::Name(name) if code != Code::TopicAuthorizationFailed => Some(name),
+            _ => None,
+        });
     }
 
     fn start_topic(&mut self, code: i16, name: Option<&str>, id: Uuid, internal: bool) {
@@ -226,9 +234,12 @@ impl Answer {
         }
     }
 
-    fn end_topic(&mut self, operations: i32) {
+    /// With a `name`, the client may learn what it may do to the topic.
+    fn end_topic(&mut self, name: Option<&str>) {
         if self.version >= 8 {
-            self.body.buf().put_i32(operations);
+            let operations =
+                self.operations_of.zip(name).map(|(caller, name)| caller.operations(Resource::Topic(name)));
+            self.body.buf().put_i32(operations.unwrap_or(OPERATIONS_OMITTED));
         }
         self.body.no_tags();
     }

@@ -15,7 +15,7 @@ use loglane_broker::produce::{Acks, Appended, ProduceSession, Transaction, Write
 use loglane_broker::{Broker, Error};
 use loglane_records::{Batch, Compression, LeaderEpoch, NodeId, TopicId};
 use loglane_state::Topic;
-use loglane_state::access::Flow;
+use loglane_state::access::{Flow, Operation, Resource};
 use uuid::Uuid;
 
 use crate::body::{Body, Reply, put_varint};
@@ -40,6 +40,9 @@ pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> 
     cx.forget_client_id();
     // A copy, so that the frame is not kept for it.
     let transactional_id = request.transactional_id.take().map(|id| id.as_str().to_owned());
+    // Without an id that the client may use, transactional batches are refused.
+    let transactional_id = transactional_id
+        .filter(|id| cx.caller.check(Operation::Write, Resource::TransactionalId(id)).is_ok());
     let adds_partitions = cx.version >= FIRST_THAT_ADDS_PARTITIONS;
     let transaction = transactional_id.as_deref().map(|id| Transaction { id, adds_partitions });
     let (acks, timeout) = match request.acks {
@@ -112,9 +115,14 @@ impl Plan {
                 topic = find(cx, &data);
             }
             let partitions = data.partition_data.len();
+            let name =
+                topic.as_ref().map(|topic| &*topic.name).or((cx.version < 13).then_some(data.name.as_str()));
+            let is_denied =
+                name.is_some_and(|name| cx.caller.check(Operation::Write, Resource::Topic(name)).is_err());
             for PartitionProduceData { index, records, .. } in data.partition_data {
                 let records = records.unwrap_or_default();
                 let refused = match &topic {
+                    _ if is_denied => Some(Code::TopicAuthorizationFailed),
                     None => {
                         session.unknown_topic(&data.name, TopicId(data.topic_id), index, &records);
                         Some(if cx.version >= 13 {
@@ -167,7 +175,7 @@ impl Plan {
             }
             answer.body.no_tags();
         }
-        answer.finish(cx.broker, throttle_time_ms)
+        answer.finish(cx, throttle_time_ms)
     }
 }
 
@@ -264,9 +272,9 @@ impl Answer {
         self.body.buf().put_slice(field);
     }
 
-    fn finish(mut self, broker: &Broker, throttle_time_ms: i32) -> Body {
+    fn finish(mut self, cx: &Context<'_>, throttle_time_ms: i32) -> Body {
         self.body.buf().put_i32(throttle_time_ms);
-        let nodes = self.hints.nodes(broker);
+        let nodes = self.hints.nodes(cx);
         if nodes.is_empty() {
             self.body.no_tags();
             return self.body;

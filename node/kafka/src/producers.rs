@@ -11,8 +11,8 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{
     DescribeProducersRequest, DescribeProducersResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
-use loglane_broker::Error;
 use loglane_records::{LeaderEpoch, Marker, Outcome, ProducerEpoch, ProducerId};
+use loglane_state::access::{Operation, Resource};
 use loglane_state::partition::ProducerView;
 use tokio::task::coop::consume_budget;
 
@@ -27,13 +27,13 @@ pub(crate) async fn describe(
     // A request that names one partition many times must not multiply its producers.
     let (mut described, mut topics) = (HashSet::new(), Vec::new());
     for asked in request.topics {
-        let (topic, mut partitions) = (cx.broker.topic(&asked.name), Vec::new());
+        let (topic, mut partitions) = (cx.topic(Operation::Read, &asked.name), Vec::new());
         for index in asked.partition_indexes {
             consume_budget().await;
             let producers = match &topic {
-                Some(topic) if !described.insert((topic.serial, index)) => continue,
-                Some(topic) => cx.broker.describe_producers(topic, index),
-                None => Err(Error::UnknownPartition),
+                Ok(topic) if !described.insert((topic.serial, index)) => continue,
+                Ok(topic) => cx.broker.describe_producers(topic, index),
+                Err(error) => Err(error.clone()),
             };
             let response = PartitionResponse::default().with_partition_index(index);
             partitions.push(match producers {
@@ -62,6 +62,8 @@ pub(crate) async fn write_markers(
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     cx.broker.caught_up().await;
+    let may_abort = cx.caller.may(Operation::ClusterAction, Resource::Cluster)
+        || cx.caller.check(Operation::Alter, Resource::Cluster).is_ok();
     let (mut verdicts, mut aborts) = (Vec::new(), Vec::new());
     for asked in &request.markers {
         let marker = Marker {
@@ -73,6 +75,9 @@ pub(crate) async fn write_markers(
         for named in &asked.topics {
             let topic = cx.broker.topic(&named.name);
             verdicts.extend(named.partition_indexes.iter().map(|&index| {
+                if !may_abort {
+                    return Err(Code::ClusterAuthorizationFailed);
+                }
                 if asked.transaction_result {
                     return Err(Code::InvalidRequest);
                 }

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{
     alter_client_quotas_response as changed, describe_client_quotas_response as described,
 };
 use loglane_broker::Error;
-use loglane_state::access::{DEFAULT, Entity, Quota, QuotaChange, Rate};
+use loglane_state::access::{DEFAULT, Entity, Operation, Quota, QuotaChange, Rate, Resource};
 use loglane_state::config::excerpt;
 use loglane_state::metadata::RefusalKind;
 
@@ -31,6 +31,9 @@ pub(crate) async fn describe(
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
     let response = DescribeClientQuotasResponse::default();
+    if let Err(error) = cx.caller.check(Operation::DescribeConfigs, Resource::Cluster) {
+        return response.with_error_code(code(&error)).with_error_message(message(&error)).with_entries(None);
+    }
     let filter = match filter(&request) {
         Ok(filter) => filter,
         Err((code, why)) => {
@@ -97,7 +100,9 @@ fn entry(quota: &Quota) -> described::EntryData {
 }
 
 pub(crate) async fn alter(cx: Context<'_>, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
-    let (valid, checks) = split(request.entries.iter().map(quota_change));
+    let allowed = cx.caller.check(Operation::AlterConfigs, Resource::Cluster);
+    let (valid, checks) =
+        split(request.entries.iter().map(|entry| allowed.clone().and_then(|()| quota_change(entry))));
     let outcomes = cx.broker.alter_quotas(valid, request.validate_only).await;
     let entries = request.entries.into_iter().zip(merge(checks, outcomes)).map(|(entry, outcome)| {
         let entity = entry.entity.into_iter().map(|part| {

@@ -15,6 +15,7 @@ use kafka_protocol::messages::{
 };
 use loglane_broker::Error;
 use loglane_broker::admin::Reassigning;
+use loglane_state::access::{Operation, Resource};
 use loglane_state::metadata::{Reassignment, RefusalKind, TopicRef};
 
 use crate::context::Context;
@@ -28,6 +29,11 @@ pub(crate) async fn alter(
     cx: Context<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    if let Err(error) = cx.caller.check(Operation::Alter, Resource::Cluster) {
+        return AlterPartitionReassignmentsResponse::default()
+            .with_error_code(code(&error))
+            .with_error_message(message(&error));
+    }
     let mut wanted = Vec::new();
     for topic in &request.topics {
         let factors = match request.allow_replication_factor_change {
@@ -84,6 +90,11 @@ pub(crate) async fn list(
     cx: Context<'_>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(error) = cx.caller.check(Operation::Describe, Resource::Cluster) {
+        return ListPartitionReassignmentsResponse::default()
+            .with_error_code(code(&error))
+            .with_error_message(message(&error));
+    }
     let mut moves = cx.broker.reassignments().await;
     if let Some(topics) = &request.topics {
         let mut wanted = HashSet::new();

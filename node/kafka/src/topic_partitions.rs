@@ -9,11 +9,11 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use loglane_broker::cluster::Topics;
 use loglane_state::Topic;
+use loglane_state::access::Resource;
 use loglane_state::metadata::TopicRef;
 
 use crate::context::Context;
 use crate::error::{Code, code};
-use crate::metadata::TOPIC_OPERATIONS;
 use crate::wire::{broker_ids, topic_name};
 
 /// Kafka's default for `max.request.partition.size.limit`.
@@ -31,11 +31,11 @@ pub(crate) async fn describe(
     let named: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     if first_index < 0 || request.cursor.is_some() && !named.is_empty() && !named.contains(first_topic) {
         return response
-            .with_topics(named.iter().map(|name| answer(name, Code::InvalidRequest.code())).collect());
+            .with_topics(named.iter().map(|name| answer(&cx, name, Code::InvalidRequest.code())).collect());
     }
     let names: Vec<_> = named.range(first_topic..).copied().collect();
     let wanted: Vec<_> = names.iter().map(|name| TopicRef::by_name(name)).collect();
-    let view = cx.broker.describe_topics((!named.is_empty()).then_some(&wanted), false).await;
+    let view = cx.caller.describe_topics(cx.broker, (!named.is_empty()).then_some(&wanted), false).await;
     let mut found: Vec<_> = match named.is_empty() {
         false => names.into_iter().zip(view.topics.iter().map(Result::as_ref)).collect(),
         true => view.topics.iter().flatten().map(|topic| (&*topic.name, Ok(topic))).collect(),
@@ -58,7 +58,7 @@ pub(crate) async fn describe(
         let topic = match topic {
             Ok(topic) => topic,
             Err(error) => {
-                topics.push(answer(name, code(error)));
+                topics.push(answer(&cx, name, code(error)));
                 continue;
             }
         };
@@ -67,7 +67,7 @@ pub(crate) async fn describe(
         let end = count.min(start + room);
         room -= end - start;
         topics.push(
-            answer(name, 0)
+            answer(&cx, name, 0)
                 .with_topic_id(topic.id.0)
                 .with_is_internal(topic.internal)
                 .with_partitions((start..end).map(|index| partition(&view, topic, index)).collect()),
@@ -80,11 +80,11 @@ pub(crate) async fn describe(
     response.with_topics(topics).with_next_cursor(next)
 }
 
-fn answer(name: &str, code: i16) -> TopicAnswer {
+fn answer(cx: &Context<'_>, name: &str, code: i16) -> TopicAnswer {
     TopicAnswer::default()
         .with_error_code(code)
         .with_name(Some(topic_name(name)))
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
+        .with_topic_authorized_operations(cx.caller.operations(Resource::Topic(name)))
 }
 
 fn partition(view: &Topics, topic: &Topic, index: i32) -> Partition {

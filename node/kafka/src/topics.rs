@@ -13,11 +13,12 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_records::TopicId;
+use loglane_state::access::{Operation, Resource};
 use loglane_state::config::Described;
 use loglane_state::metadata::{Assignment, Config, NewPartitions, NewTopic, RefusalKind, TopicRef};
 
 use crate::context::Context;
-use crate::error::{code, message};
+use crate::error::{Code, code, message};
 use crate::wire::timeout;
 
 /// Each created topic's answer lists its configs, so the request's size alone does not bound the answer.
@@ -27,14 +28,19 @@ pub(crate) async fn create(cx: Context<'_>, request: CreateTopicsRequest) -> Cre
     let too_many = request.topics.len() > MAX_NEW_TOPICS;
     let checked = request.topics.iter().map(|topic| match too_many {
         true => Err(refuse(RefusalKind::OverLimit, "one request creates at most 10,000 topics")),
-        false => Ok(new_topic(topic)),
+        false => cx.caller.check_topic_or_cluster(Operation::Create, &topic.name).map(|()| new_topic(topic)),
     });
     let (valid, checks) = split(checked);
     let created = cx.broker.create_topics(valid, request.validate_only, timeout(request.timeout_ms)).await;
 
     let results = request.topics.into_iter().zip(merge(checks, created)).map(|(topic, outcome)| {
+        let shows_configs = cx.caller.may(Operation::DescribeConfigs, Resource::Topic(&topic.name));
         let result = CreatableTopicResult::default().with_name(topic.name);
         match outcome {
+            Ok(created) if !shows_configs => result
+                .with_error_message(None)
+                .with_topic_id(created.id.0)
+                .with_topic_config_error_code(Code::TopicAuthorizationFailed.code()),
             Ok(created) => result
                 .with_error_message(None)
                 .with_topic_id(created.id.0)
@@ -48,7 +54,10 @@ pub(crate) async fn create(cx: Context<'_>, request: CreateTopicsRequest) -> Cre
 }
 
 pub(crate) async fn grow(cx: Context<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let (valid, checks) = split(request.topics.iter().map(new_partitions));
+    let (valid, checks) = split(request.topics.iter().map(|topic| {
+        cx.caller.check(Operation::Alter, Resource::Topic(&topic.name))?;
+        new_partitions(topic)
+    }));
     let grown = cx.broker.create_partitions(valid, request.validate_only, timeout(request.timeout_ms)).await;
 
     let results = request.topics.into_iter().zip(merge(checks, grown)).map(|(topic, outcome)| {
@@ -65,7 +74,7 @@ pub(crate) async fn delete(cx: Context<'_>, request: DeleteTopicsRequest) -> Del
     let by_name =
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let topics: Vec<_> = by_name.chain(request.topics).collect();
-    let (valid, checks) = split(topics.iter().map(topic_ref));
+    let (valid, checks) = split(topics.iter().map(|topic| deletable(&cx, topic)));
     let deleted = cx.broker.delete_topics(valid, timeout(request.timeout_ms)).await;
 
     let results = topics.into_iter().zip(merge(checks, deleted)).map(|(topic, outcome)| {
@@ -113,10 +122,17 @@ fn new_partitions(topic: &CreatePartitionsTopic) -> Result<NewPartitions, Error>
     })
 }
 
-fn topic_ref(topic: &DeleteTopicState) -> Result<TopicRef, Error> {
+fn deletable(cx: &Context<'_>, topic: &DeleteTopicState) -> Result<TopicRef, Error> {
+    let id = TopicId(topic.topic_id);
     match (&topic.name, topic.topic_id.is_nil()) {
-        (Some(name), true) => Ok(TopicRef::by_name(name)),
-        (None, false) => Ok(TopicRef::by_id(TopicId(topic.topic_id))),
+        (Some(name), true) => {
+            cx.caller.check_topic_or_cluster(Operation::Delete, name).map(|()| TopicRef::by_name(name))
+        }
+        (None, false) if cx.caller.may(Operation::Delete, Resource::Cluster) => Ok(TopicRef::by_id(id)),
+        (None, false) => {
+            let topic = cx.broker.topic_by_id(id).ok_or(Error::UnknownTopicId)?;
+            cx.caller.check_unnamed(Operation::Delete, &topic.name).map(|()| TopicRef::by_id(id))
+        }
         _ => Err(refuse(RefusalKind::InvalidRequest, "give either a topic's name or its id")),
     }
 }

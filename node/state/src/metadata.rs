@@ -30,7 +30,7 @@ use crate::config::Settings;
 use crate::topic::Topic;
 use access::StoredAccess;
 pub use access::{AccessChange, AccessRequest};
-pub use format::{BadFormat, FORMAT, Member, Node};
+pub use format::{BadFormat, Endpoint, FORMAT, Member, Node};
 use format::{Change, ClusterRecord, Command, LaneRecord, Receipt};
 use group_configs::GroupConfigs;
 pub use lanes::DataLane;

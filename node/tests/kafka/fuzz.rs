@@ -117,6 +117,8 @@ fn invent(inventor: &mut Inventor<'_>, key: i16, version: i16) -> Option<Vec<u8>
         ListConfigResourcesRequest AlterConfigsRequest IncrementalAlterConfigsRequest FindCoordinatorRequest
         JoinGroupRequest SyncGroupRequest HeartbeatRequest LeaveGroupRequest ConsumerGroupHeartbeatRequest
         ConsumerGroupDescribeRequest OffsetCommitRequest OffsetFetchRequest ListGroupsRequest
+        SaslHandshakeRequest SaslAuthenticateRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
+        DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest
         DescribeClientQuotasRequest AlterClientQuotasRequest
         DescribeGroupsRequest DeleteGroupsRequest OffsetDeleteRequest AddPartitionsToTxnRequest
         AddOffsetsToTxnRequest TxnOffsetCommitRequest EndTxnRequest DescribeTransactionsRequest

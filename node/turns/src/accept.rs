@@ -1,11 +1,11 @@
 //! Accepts connections and owns their tasks.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -33,30 +33,32 @@ impl Commons {
         let (mut failing, mut was_full) = (false, false);
         loop {
             let open = *count.borrow_and_update();
-            let is_full = open >= max_connections();
+            let is_full = open >= max_connections().min(self.max_connections);
             if is_full && !std::mem::replace(&mut was_full, true) {
                 tracing::warn!(
                     open,
-                    "new {protocol} connections wait until others close; raise `ulimit -n` for more"
+                    "new {protocol} connections wait until others close; raise `ulimit -n` or max.connections for more"
                 );
             }
             let accepted = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
-                Some(()) = connections.next() => {
-                    self.connections.send_modify(|open| *open -= 1);
+                Some(address) = connections.next() => {
+                    self.count_out(address);
                     continue;
                 }
                 _ = count.changed() => continue,
                 accepted = listener.accept(), if !is_full => accepted,
             };
             match accepted {
+                Ok((_, peer)) if !self.count_in(peer.ip()) => {
+                    tracing::info!(%peer, "closing a {protocol} connection beyond max.connections.per.ip");
+                }
                 Ok((socket, peer)) => {
                     failing = false;
                     // This fails only on a socket that is dead already, as its first read will find.
                     let _ = socket.set_nodelay(true);
-                    self.connections.send_modify(|open| *open += 1);
-                    connections.push(self.turns.spawn(serve(socket, peer)));
+                    connections.push(self.turns.spawn(serve(socket, peer)).map(move |()| peer.ip()));
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -74,6 +76,26 @@ impl Commons {
             let connections = connections.len();
             tracing::info!(connections, "closing {protocol} connections that are still owed answers");
         }
+    }
+
+    /// False if the address has all the connections that it may.
+    fn count_in(&self, address: IpAddr) -> bool {
+        let mut by_address = self.by_address.lock();
+        let open = by_address.entry(address).or_default();
+        let has_room = *open < self.max_connections_per_ip;
+        if has_room {
+            *open += 1;
+            self.connections.send_modify(|open| *open += 1);
+        }
+        has_room
+    }
+
+    fn count_out(&self, address: IpAddr) {
+        let mut by_address = self.by_address.lock();
+        if let Some(open @ 2..) = by_address.remove(&address) {
+            by_address.insert(address, open - 1);
+        }
+        self.connections.send_modify(|open| *open -= 1);
     }
 
     /// How many connections the listeners have together.

@@ -9,13 +9,9 @@ use std::time::Duration;
 
 use loglane_broker::Broker;
 use loglane_state::access::{Flow, Limit};
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::Commons;
-
-/// The user of a client that has not logged in.
-pub const ANONYMOUS: &str = "ANONYMOUS";
 
 /// How many seconds' worth of bytes a client that has been quiet may move at once.
 const BURST_SECONDS: f64 = 1.0;

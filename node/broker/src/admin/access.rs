@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use loglane_state::Metadata;
-use loglane_state::access::{Access, QuotaChange};
+use loglane_state::access::{Access, Acl, FIRST_FORMAT, QuotaChange, UserChange};
 use loglane_state::metadata::{AccessChange, AccessRequest, Action};
 use parking_lot::RwLockReadGuard;
 
@@ -25,15 +25,29 @@ impl Broker {
         self.alter_access(changes.collect(), validate_only).await
     }
 
+    pub async fn alter_users(&self, changes: Vec<UserChange>) -> Vec<Result<(), Error>> {
+        let changes = changes.into_iter().map(|change| (change.name.clone(), AccessChange::User(change)));
+        self.alter_access(changes.collect(), false).await
+    }
+
+    /// One that exists already counts as added.
+    pub async fn add_acls(&self, acls: Vec<Acl>) -> Vec<Result<(), Error>> {
+        self.alter_access(acls.into_iter().map(AccessChange::AddAcl).enumerate().collect(), false).await
+    }
+
+    /// One that does not exist counts as removed.
+    pub async fn remove_acls(&self, acls: Vec<Acl>) -> Vec<Result<(), Error>> {
+        self.alter_access(acls.into_iter().map(AccessChange::RemoveAcl).enumerate().collect(), false).await
+    }
+
     async fn alter_access<K: std::hash::Hash + Eq>(
         &self,
         changes: Vec<(K, AccessChange)>,
         validate_only: bool,
     ) -> Vec<Result<(), Error>> {
         self.caught_up().await;
-        let readable = self.metadata().check_access_format();
-        if let Err(refusal) = readable {
-            return vec![Err(refusal.into()); changes.len()];
+        if let Err(error) = self.require_format(FIRST_FORMAT) {
+            return vec![Err(error); changes.len()];
         }
         let action = |(key, change)| (key, Action::AlterAccess(AccessRequest { change: Some(change) }));
         self.change(changes.into_iter().map(action).collect(), validate_only, DEFAULT_TIMEOUT).await

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_records::LaneId;
+use loglane_state::access::FIRST_FORMAT;
 use loglane_state::metadata::Action;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -72,6 +73,11 @@ impl Broker {
             sleep(RECHECK).await;
         }
         self.control.stage.send_replace(Stage::Ready);
+
+        if self.has_unannounced_listeners() {
+            self.until(|| self.metadata().format() >= FIRST_FORMAT).await;
+            self.announce().await;
+        }
     }
 
     fn is_current(&self, id: LaneId) -> bool {
@@ -80,14 +86,30 @@ impl Broker {
         })
     }
 
-    async fn register(&self) {
-        let version = self.insist(Action::Register(self.control.me.clone())).await.version;
+    /// Older nodes would drop the named listeners, so those wait for the cluster's format.
+    async fn announce(&self) {
+        let mut me = self.control.me.clone();
+        if self.metadata().format() < FIRST_FORMAT {
+            me.listeners.clear();
+        }
+        let version = self.insist(Action::Register(me)).await.version;
         self.until(|| self.metadata().version() >= version).await;
+    }
+
+    fn has_unannounced_listeners(&self) -> bool {
+        self.metadata().node(self.node_id()).is_some_and(|known| known.listeners != self.control.me.listeners)
+    }
+
+    async fn register(&self) {
+        self.announce().await;
         // A new cluster's first client should see all its nodes, and its first topic all their racks.
         let all_known = || {
             let metadata = self.metadata();
             self.roster(&metadata).ids().all(|node| metadata.node(node).is_some())
         };
         self.until_or(Instant::now() + CATCH_UP_PATIENCE, all_known).await;
+        if self.has_unannounced_listeners() {
+            self.announce().await;
+        }
     }
 }

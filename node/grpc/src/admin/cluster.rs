@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use futures_util::future::join_all;
 use loglane_broker::admin::{self, Decommission};
+use loglane_guard::Caller;
 use loglane_proto::v1::*;
 use loglane_records::NodeId;
+use loglane_state::access::{self, Operation};
 use loglane_state::metadata::TopicRef;
 
 use super::REPORT_PATIENCE;
@@ -16,7 +18,11 @@ use crate::{Shared, describe_node};
 const MAX_LOCATED: usize = 10_000;
 const MAX_DAMAGE: usize = 1000;
 
-pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<LocateResponse, Error> {
+pub(super) async fn locate(
+    shared: &Shared,
+    caller: &Caller,
+    request: LocateRequest,
+) -> Result<LocateResponse, Error> {
     let broker = &shared.broker;
     for (field, names) in [("topics", &request.topics), ("groups", &request.groups)] {
         if names.len() > MAX_LOCATED {
@@ -27,11 +33,15 @@ pub(super) async fn locate(shared: &Shared, request: LocateRequest) -> Result<Lo
         return Err(Error::invalid("topics", "a topic is named twice"));
     }
     let groups: Vec<_> = request.groups.iter().map(String::as_str).collect();
+    groups
+        .iter()
+        .try_for_each(|group| caller.check(Operation::Describe, access::Resource::Group(group)))
+        .reported()?;
     // Looking for a coordinator creates the topic of offsets.
     let coordinators =
         if groups.is_empty() { Vec::new() } else { broker.find_group_coordinators(&groups).await };
     let wanted: Vec<_> = request.topics.iter().map(|name| TopicRef::by_name(name)).collect();
-    let view = broker.describe_topics(Some(&wanted), request.auto_create).await;
+    let view = caller.describe_topics(broker, Some(&wanted), request.auto_create).await;
     let topics = request.topics.into_iter().zip(&view.topics).map(|(name, topic)| match topic {
         Ok(topic) => TopicLeaders {
             topic: name,

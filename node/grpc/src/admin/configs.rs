@@ -5,6 +5,7 @@ use loglane_proto::v1::resource::Resource as Kind;
 use loglane_proto::v1::*;
 use loglane_records::NodeId;
 use loglane_state::Settings;
+use loglane_state::access;
 use loglane_state::config::{Described, Edit, Operation, Source, excerpt};
 use loglane_state::metadata::{self, GroupChange, RefusalKind, SettingsChange, TopicChange};
 
@@ -89,6 +90,15 @@ impl Local for DescribeConfigsRequest {
             documentation: doc.trim().into(),
         };
         Ok(DescribeConfigsResponse { configs: described.into_iter().map(config).collect() })
+    }
+}
+
+/// What ACLs call it.
+pub(super) fn guarded(resource: &Option<Resource>) -> access::Resource<'_> {
+    match kind(resource) {
+        Ok(Kind::Topic(topic)) => access::Resource::Topic(topic),
+        Ok(Kind::Group(group)) => access::Resource::Group(group),
+        Ok(Kind::Node(_) | Kind::Cluster(_)) | Err(_) => access::Resource::Cluster,
     }
 }
 

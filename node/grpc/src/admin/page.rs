@@ -6,7 +6,7 @@ use std::str::FromStr;
 use loglane_proto::v1::Error;
 
 const DEFAULT_SIZE: usize = 1000;
-const MAX_SIZE: usize = 10_000;
+pub(super) const MAX_SIZE: usize = 10_000;
 
 /// A page of items that are ordered by keys of type `K`.
 pub(super) struct Page<K> {
@@ -23,6 +23,10 @@ impl<K: FromStr + ToString + Ord> Page<K> {
         let after = (!token.is_empty()).then(|| token.parse()).transpose();
         let after = after.map_err(|_| Error::invalid("page_token", "it is not from this listing"))?;
         Ok(Self { after, size: if size == 0 { DEFAULT_SIZE } else { MAX_SIZE.min(size as usize) } })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn is_first(&self) -> bool {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use loglane_broker::cluster::Topics;
 use loglane_broker::insight::Target;
+use loglane_guard::Caller;
 use loglane_proto::v1::{self, *};
 use loglane_records::NodeId;
 use loglane_state::Topic;
+use loglane_state::access::Operation;
 use loglane_state::metadata::{Config, NewPartitions, NewTopic, TopicRef};
 
 use super::page::Page;
@@ -16,8 +18,10 @@ use crate::error::Reported;
 
 pub(super) async fn create(
     shared: &Shared,
+    caller: &Caller,
     request: CreateTopicRequest,
 ) -> Result<CreateTopicResponse, Error> {
+    caller.check_topic_or_cluster(Operation::Create, &request.topic).reported()?;
     let CreateTopicRequest { topic: name, partitions, replication_factor, configs, validate_only } = request;
     let configs = configs.into_iter().map(|(name, value)| Config { name, value: Some(value) }).collect();
     let topic = NewTopic { partitions, replication_factor, configs, ..NewTopic::named(&name) };
@@ -34,9 +38,13 @@ pub(super) async fn create(
     Ok(CreateTopicResponse { topic: Some(topic) })
 }
 
-pub(super) async fn list(shared: &Shared, request: ListTopicsRequest) -> Result<ListTopicsResponse, Error> {
+pub(super) async fn list(
+    shared: &Shared,
+    caller: &Caller,
+    request: ListTopicsRequest,
+) -> Result<ListTopicsResponse, Error> {
     let page = Page::new(request.page_size, &request.page_token)?;
-    let all = shared.broker.describe_topics(None, false).await;
+    let all = caller.describe_topics(&shared.broker, None, false).await;
     let listed = all.topics.iter().flatten().filter(|topic| request.include_internal || !topic.internal);
     let (topics, next_page_token) = page.cut(listed, |topic| topic.name.to_string());
     let usages = if request.with_usage { usage::of_topics(shared, &topics).await } else { Vec::new() };
@@ -90,8 +98,10 @@ pub(super) async fn add_partitions(
 
 pub(super) async fn delete(
     shared: &Shared,
+    caller: &Caller,
     request: DeleteTopicRequest,
 ) -> Result<DeleteTopicResponse, Error> {
+    caller.check_topic_or_cluster(Operation::Delete, &request.topic).reported()?;
     shared
         .broker
         .delete_topics(vec![TopicRef::by_name(&request.topic)], PATIENCE)

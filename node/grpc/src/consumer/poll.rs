@@ -10,7 +10,8 @@ use prost::Message;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::Status;
 
-use super::{close, requests, responses};
+use super::access::Permit;
+use super::{client_host, close, requests, responses};
 use crate::Shared;
 use crate::error::stopping;
 use crate::quota::Account;
@@ -20,7 +21,6 @@ const PLACING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(
     shared: &Shared,
-    host: String,
     account: Account,
     request: PollRequest,
 ) -> Result<PollResponse, Status> {
@@ -28,7 +28,8 @@ pub(super) async fn serve(
     if start.raw && request.only_key.is_some() {
         return Err(Error::invalid("only_key", "it does not go with raw batches").into());
     }
-    let mut start = requests::start(start, host)?;
+    let mut start = requests::start(start, client_host(&account))?;
+    let permit = Permit::new(account.caller.clone(), &start)?;
     if matches!(&start.source, Source::Member(interest) if !interest.custom_assignor.is_empty()) {
         return Err(Error::invalid("start.subscription.custom_assignor", "it needs a stream").into());
     }
@@ -52,10 +53,11 @@ pub(super) async fn serve(
         ..PollResponse::default()
     };
     let read = async {
+        permit.check_marks(&started.owned)?;
         if let Some(seek) = seek {
             consumer.request(seek).await.map_err(responses::error)?;
         }
-        read(&mut consumer, &mut answer, may_read.then_some(max_wait)).await
+        read(&mut consumer, &permit, &mut answer, may_read.then_some(max_wait)).await
     };
     let read = shared.stop.run_until_cancelled(read).await.unwrap_or_else(|| Err(stopping()));
     meter.record(answer.partitions.iter().map(Message::encoded_len).sum());
@@ -64,7 +66,11 @@ pub(super) async fn serve(
             some.records.retain(|record| record.key == request.only_key);
         }
     }
-    answer.next = responses::positions(consumer.positions());
+    let positions = consumer.positions();
+    let read = read.and_then(|()| Ok(permit.check_marks(&positions)?));
+    answer.next = responses::positions(positions);
+    // A new member whose client never gets the token must not hold partitions.
+    let exit = exit.or((read.is_err() && !answer.resumed).then_some(Exit::Stop));
     let closed = close(shared, &mut consumer, exit.unwrap_or(Exit::Detach)).await;
     read.and(closed).map(|()| answer)
 }
@@ -72,12 +78,14 @@ pub(super) async fn serve(
 /// Waits until the consumer knows its positions, and then as long as `max_wait` for one message of records.
 async fn read(
     consumer: &mut Consumer,
+    permit: &Permit,
     answer: &mut PollResponse,
     max_wait: Option<Duration>,
 ) -> Result<(), Status> {
     let (mut deadline, mut is_placed, mut is_late) = (Instant::now() + PLACING_PATIENCE, false, false);
     while consumer.outcome().is_none() {
         while let Some(event) = consumer.next_notice() {
+            permit.check_event(&event)?;
             match event {
                 // Nothing is outstanding between two polls: what was not acknowledged is read again.
                 Event::Revoke { claims, .. } => {
@@ -96,6 +104,7 @@ async fn read(
             (deadline, is_placed) = (Instant::now() + max_wait, true);
         }
         if is_placed && let Some(Event::Records(deliveries)) = consumer.next_records() {
+            permit.check_marks(deliveries.iter().map(|it| &it.next))?;
             answer.partitions = responses::deliveries(deliveries);
             break;
         }

@@ -8,11 +8,12 @@ use loglane_broker::consume::{Consumer, Exit};
 use loglane_proto::v1::consume_response::Response;
 use loglane_proto::v1::{ConsumeRequest, ConsumeResponse, Error, Keepalive, consume_request};
 use loglane_state::access::Flow;
-use tokio::sync::mpsc::{Permit, Sender};
+use tokio::sync::mpsc::{self, Sender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Status, Streaming};
 
-use super::{close, requests, responses};
+use super::access::Permit;
+use super::{client_host, close, requests, responses};
 use crate::Shared;
 use crate::error::stopping;
 use crate::quota::Account;
@@ -28,12 +29,11 @@ type Outbound = Sender<Result<ConsumeResponse, Status>>;
 
 pub(super) async fn serve(
     shared: Arc<Shared>,
-    host: String,
     account: Account,
     inbound: Streaming<ConsumeRequest>,
     outbound: Outbound,
 ) {
-    let (last, outcome) = match converse(&shared, host, account, inbound, &outbound).await {
+    let (last, outcome) = match converse(&shared, account, inbound, &outbound).await {
         Ok(ending) => ending,
         Err(status) => (Vec::new(), Err(status)),
     };
@@ -54,7 +54,6 @@ pub(super) async fn serve(
 /// Returns the responses that are still to be sent, and the stream's status.
 async fn converse(
     shared: &Shared,
-    host: String,
     account: Account,
     mut inbound: Streaming<ConsumeRequest>,
     outbound: &Outbound,
@@ -64,11 +63,12 @@ async fn converse(
         let Some(consume_request::Request::Start(start)) = first.and_then(|it| it.request) else {
             return Err(Status::from(Error::invalid("start", "a stream must begin with it")));
         };
-        let start = requests::start(start, host)?;
+        let start = requests::start(start, client_host(&account))?;
+        let permit = Permit::new(account.caller.clone(), &start)?;
         let account = account.named(&start.client_id);
-        Ok((account, Consumer::open(shared.broker.clone(), start).await.map_err(responses::error)?))
+        Ok((account, permit, Consumer::open(shared.broker.clone(), start).await.map_err(responses::error)?))
     };
-    let (account, (mut consumer, started)) = tokio::select! {
+    let (account, mut permit, (mut consumer, started)) = tokio::select! {
         biased;
         opened = open => opened?,
         () = shared.stop.cancelled() => return Err(stopping()),
@@ -78,13 +78,21 @@ async fn converse(
     let keepalive = MAX_KEEPALIVE_INTERVAL.min(started.session_timeout / 4);
     // A new member whose client never got the token cannot be resumed, and must not hold partitions.
     let unheard = if started.is_resumed { Exit::Detach } else { Exit::Stop };
+    if let Err(denial) = permit.check_marks(&started.owned) {
+        close(shared, &mut consumer, unheard).await.ok();
+        return Err(denial.into());
+    }
     let started = responses::started(started, shared.broker.node_id(), keepalive);
     let (relayed, exit) = match outbound.send(Ok(wrap(started))).await {
-        Ok(()) => (relay(shared, &account, &mut consumer, inbound, outbound, keepalive).await, Exit::Detach),
+        Ok(()) => (
+            relay(shared, &account, &mut permit, &mut consumer, inbound, outbound, keepalive).await,
+            Exit::Detach,
+        ),
         Err(_) => (Ok(()), unheard),
     };
     let closed = close(shared, &mut consumer, exit).await;
-    let last = std::iter::from_fn(|| consumer.next_event()).map(responses::event).collect();
+    let last = std::iter::from_fn(|| consumer.next_event()).filter(|event| permit.check_event(event).is_ok());
+    let last = last.map(responses::event).collect();
     Ok((last, relayed.and(closed)))
 }
 
@@ -92,26 +100,29 @@ async fn converse(
 async fn relay(
     shared: &Shared,
     account: &Account,
+    permit: &mut Permit,
     consumer: &mut Consumer,
     mut inbound: Streaming<ConsumeRequest>,
     outbound: &Outbound,
     keepalive: Duration,
 ) -> Result<(), Status> {
-    let (mut room, mut quiet_until) = (None::<Permit<'_, _>>, Instant::now() + keepalive);
+    let (mut room, mut quiet_until) = (None::<mpsc::Permit<'_, _>>, Instant::now() + keepalive);
     let (mut stop, mut alarm) = (pin!(shared.stop.cancelled()), pin!(sleep_until(quiet_until)));
     let meter = account.meter(Flow::Fetch);
     while consumer.outcome().is_none() {
+        permit.renew(|| consumer.positions())?;
         // Only records wait for the quota: a revocation has a deadline.
         let is_throttled = !meter.owed().is_zero();
         if room.is_some()
             && let Some(event) = if is_throttled { consumer.next_notice() } else { consumer.next_event() }
-            && let Some(permit) = room.take()
+            && let Some(place) = room.take()
         {
+            permit.check_event(&event)?;
             let response = responses::event(event);
             if matches!(response, Response::Records(_)) {
                 meter.record(response.encoded_len());
             }
-            permit.send(Ok(wrap(response)));
+            place.send(Ok(wrap(response)));
             quiet_until = Instant::now() + keepalive;
         }
         let accepts_requests = consumer.accepts_requests();
@@ -124,10 +135,11 @@ async fn relay(
             message = inbound.message(), if accepts_requests => {
                 let Some(message) = message? else { return Ok(()) };
                 let request = requests::request(message)?;
+                permit.check_request(&request)?;
                 consumer.request(request).await.map_err(responses::error)?;
             }
-            permit = outbound.reserve(), if room.is_none() => match permit {
-                Ok(permit) => room = Some(permit),
+            place = outbound.reserve(), if room.is_none() => match place {
+                Ok(place) => room = Some(place),
                 Err(_) => return Ok(()),
             },
             () = outbound.closed() => return Ok(()),

@@ -7,15 +7,17 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use loglane_broker::Broker;
 use loglane_broker::produce::{Acks, Appended, ProduceSession, Write};
+use loglane_guard::Caller;
 use loglane_proto::v1::{
     self, Batch, BatchResult, Error, ErrorReason, ProduceBatchesRequest, ProduceBatchesResponse,
 };
 use loglane_records::{LaneId, NodeId};
 use loglane_state::Topic;
+use loglane_state::access::{Operation, Resource};
 use loglane_state::config::excerpt;
 
 use crate::Shared;
-use crate::error::{from_broker, no_partition};
+use crate::error::{Reported, from_broker, no_partition};
 use crate::forward::Local;
 
 /// What a leader gets beyond a request's timeout, to say for itself that it has passed.
@@ -56,6 +58,17 @@ impl Plan {
             routes.push(route());
         }
         Self { acks, timeout_ms, routes }
+    }
+
+    /// The same, but batches for topics that the caller may not write to go nowhere.
+    pub async fn screened(broker: &Broker, caller: &Caller, request: &ProduceBatchesRequest) -> Self {
+        let mut plan = Self::new(broker, request).await;
+        for (route, batch) in plan.routes.iter_mut().zip(&request.batches) {
+            if let Err(denial) = caller.check(Operation::Write, Resource::Topic(&batch.topic)).reported() {
+                *route = Err(denial);
+            }
+        }
+        plan
     }
 
     pub fn is_local(&self, broker: &Broker) -> bool {

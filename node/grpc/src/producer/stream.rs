@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, FuturesOrdered, StreamExt};
+use loglane_guard::Caller;
 use loglane_proto::v1::{Acks, Error, ProduceBatchesRequest, ProduceBatchesResponse};
 use loglane_turns::Charge;
 use tokio::sync::mpsc;
@@ -41,9 +42,9 @@ struct Admitted {
 }
 
 /// The stream's work runs apart from its answers, so that a client that reads none holds no memory for writes.
-pub(super) fn answers(shared: Arc<Shared>, requests: Requests) -> BoxStream<'static, Answer> {
+pub(super) fn answers(shared: Arc<Shared>, caller: Caller, requests: Requests) -> BoxStream<'static, Answer> {
     let (sender, mut answers) = mpsc::channel(MAX_PIPELINED);
-    let work = shared.clone().commons.turns.spawn(run(shared, requests, sender));
+    let work = shared.clone().commons.turns.spawn(run(shared, caller, requests, sender));
     let answers = stream::poll_fn(move |cx| {
         let _cancelled_with_the_stream = &work;
         answers.poll_recv(cx)
@@ -81,7 +82,7 @@ async fn drain(pipelined: &mut FuturesOrdered<BoxFuture<'static, (Place, Answer)
     }
 }
 
-async fn run(shared: Arc<Shared>, requests: Requests, answers: mpsc::Sender<Answer>) {
+async fn run(shared: Arc<Shared>, caller: Caller, requests: Requests, answers: mpsc::Sender<Answer>) {
     let mut admitted = std::pin::pin!(admissions(shared.clone(), requests, answers).peekable());
     let mut pipelined = FuturesOrdered::new();
     loop {
@@ -104,7 +105,7 @@ async fn run(shared: Arc<Shared>, requests: Requests, answers: mpsc::Sender<Answ
             }
         };
 
-        let plan = Plan::new(&shared.broker, &request).await;
+        let plan = Plan::screened(&shared.broker, &caller, &request).await;
         if plan.is_local(&shared.broker) {
             let outcomes = plan.write_here(&shared.broker).await;
             pipelined.push_back(Box::pin(async move {
@@ -126,7 +127,7 @@ async fn run(shared: Arc<Shared>, requests: Requests, answers: mpsc::Sender<Answ
             request.batches.extend(next.request.batches);
             charge.absorb(next.charge);
         }
-        let round = async { Plan::new(&shared.broker, &request).await.write(&shared).await };
+        let round = async { Plan::screened(&shared.broker, &caller, &request).await.write(&shared).await };
         // The next request may be waiting for memory, and would hold up those behind it if it missed its turn.
         let mut results = tokio::select! {
             biased;

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use loglane_broker::{Error as BrokerError, now_ms};
+use loglane_guard::Caller;
 use loglane_proto::v1::{
     Batch, Error, ErrorReason, NewRecord, ProduceBatchesRequest, ProduceRequest, ProduceResponse, Written,
 };
 use loglane_records::{partition_of, validate};
 use loglane_state::Topic;
+use loglane_state::access::{Operation, Resource};
 use loglane_state::metadata::TopicRef;
 use tokio::task::coop::consume_budget;
 
@@ -27,21 +29,28 @@ struct Share {
 }
 
 impl Producers {
-    /// Creates the topic if that is allowed.
-    pub(super) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Error> {
+    /// A topic that the caller may write to. It is created if that is allowed.
+    pub(super) async fn topic(&self, caller: &Caller, name: &str) -> Result<Arc<Topic>, Error> {
+        caller.check(Operation::Write, Resource::Topic(name)).reported()?;
         let broker = &self.shared.broker;
         match broker.topic(name) {
             Some(topic) => Ok(topic),
-            None => broker.describe_topics(Some(&[TopicRef::by_name(name)]), true).await.topics.remove(0),
+            None => {
+                caller.describe_topics(broker, Some(&[TopicRef::by_name(name)]), true).await.topics.remove(0)
+            }
         }
         .reported()
     }
 
-    pub(super) async fn write(&self, request: ProduceRequest) -> Result<ProduceResponse, Error> {
+    pub(super) async fn write(
+        &self,
+        caller: &Caller,
+        request: ProduceRequest,
+    ) -> Result<ProduceResponse, Error> {
         if request.records.is_empty() {
             return Err(Error::invalid("records", "there are none"));
         }
-        let (broker, topic) = (&self.shared.broker, self.topic(&request.topic).await?);
+        let (broker, topic) = (&self.shared.broker, self.topic(caller, &request.topic).await?);
         let no_id = |_| Error::new(ErrorReason::Unavailable, "the node has no producer id at the moment");
         if request.ticket.is_empty() {
             let turn = Turn::or_first(self.spares.take(), broker).await.map_err(no_id)?;

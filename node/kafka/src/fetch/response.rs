@@ -174,7 +174,7 @@ impl Encoder<'_> {
     }
 
     fn finish(mut self) -> Body {
-        let nodes = self.hints.nodes(self.cx.broker);
+        let nodes = self.hints.nodes(self.cx);
         if nodes.is_empty() {
             self.body.no_tags();
             return self.body;

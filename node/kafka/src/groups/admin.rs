@@ -13,13 +13,13 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_groups::Description;
+use loglane_state::access::Operation::{Delete, Describe};
+use loglane_state::access::Resource::{Cluster, Group};
 
 use super::text;
 use crate::context::Context;
 use crate::error::{code, message};
 
-/// The bits of Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that can be done to a group.
-pub(super) const ALL_GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 /// This many deletions of one request share a commit.
 const DELETIONS_AT_ONCE: usize = 16;
 
@@ -33,8 +33,10 @@ pub(crate) async fn list_groups(cx: Context<'_>, request: ListGroupsRequest) -> 
         move |name: &str| names.is_empty() || names.contains(&name.to_ascii_lowercase())
     };
     let (wants_state, wants_type) = (filter(request.states_filter), filter(request.types_filter));
+    let sees_all = cx.caller.may(Describe, Cluster);
     let listed = groups
         .into_iter()
+        .filter(|it| sees_all || cx.caller.may(Describe, Group(&it.group)))
         .filter(|it| wants_type(it.kind.name()) && wants_state(it.state.name()))
         .map(|it| {
             ListedGroup::default()
@@ -57,7 +59,11 @@ pub(crate) async fn describe_groups(
                 .with_error_code(code(error))
                 .with_error_message(message(error).filter(|_| cx.version >= 6))
         };
-        let mut group = match cx.broker.describe_group(&id).await {
+        let description = async {
+            cx.caller.check(Describe, Group(&id))?;
+            cx.broker.describe_group(&id).await
+        };
+        let mut group = match description.await {
             Ok(description) => described(description),
             // Before version 6 the state alone says that there is no such group.
             Err(
@@ -69,7 +75,7 @@ pub(crate) async fn describe_groups(
             Err(error) => failed(&error),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = ALL_GROUP_OPERATIONS;
+            group.authorized_operations = cx.caller.operations(Group(&id));
         }
         groups.push(group.with_group_id(id));
     }
@@ -96,7 +102,7 @@ fn described(group: Description) -> DescribedGroup {
 pub(crate) async fn delete_groups(cx: Context<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let mut results = Vec::new();
     for ids in distinct(request.groups_names).chunks(DELETIONS_AT_ONCE) {
-        let deletions: Vec<_> = ids.iter().map(|id| cx.broker.delete_group(id)).collect();
+        let deletions: Vec<_> = ids.iter().map(|id| delete_group(&cx, id)).collect();
         for (id, outcome) in ids.iter().zip(join_all(deletions).await) {
             let result = DeletableGroupResult::default().with_group_id(id.clone());
             results.push(match outcome {
@@ -108,6 +114,11 @@ pub(crate) async fn delete_groups(cx: Context<'_>, request: DeleteGroupsRequest)
         }
     }
     DeleteGroupsResponse::default().with_results(results)
+}
+
+async fn delete_group(cx: &Context<'_>, id: &str) -> Result<(), Error> {
+    cx.caller.check(Delete, Group(id))?;
+    cx.broker.delete_group(id).await
 }
 
 pub(super) fn distinct(mut ids: Vec<GroupId>) -> Vec<GroupId> {

@@ -12,9 +12,11 @@ use loglane_broker::Error;
 use loglane_groups::consumer::Heartbeat;
 use loglane_groups::{Kind, MemberView, TopicPartitions, View};
 use loglane_records::TopicId;
+use loglane_state::access::Operation::{Describe, Read};
+use loglane_state::access::Resource::{Group, Topic};
 use uuid::Uuid;
 
-use super::admin::{ALL_GROUP_OPERATIONS, distinct};
+use super::admin::distinct;
 use super::{client_host, text};
 use crate::context::Context;
 use crate::error::{code, message};
@@ -45,7 +47,12 @@ pub(crate) async fn consumer_heartbeat(
             .map(|owned| owned.iter().map(|it| (TopicId(it.topic_id), &it.partitions[..])).collect()),
     };
     let response = ConsumerGroupHeartbeatResponse::default();
-    match cx.broker.consumer_heartbeat(&request.group_id, heartbeat).await {
+    let standing = async {
+        cx.caller.check(Read, Group(&request.group_id))?;
+        heartbeat.topics.iter().flatten().try_for_each(|name| cx.caller.check(Describe, Topic(name)))?;
+        cx.broker.consumer_heartbeat(&request.group_id, heartbeat).await
+    };
+    match standing.await {
         Ok(standing) => response
             .with_member_id(Some(text(&request.member_id)))
             .with_member_epoch(standing.member_epoch)
@@ -68,14 +75,9 @@ pub(crate) async fn consumer_describe(
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for id in distinct(request.group_ids) {
-        let view = cx.broker.view_group(&id).await.and_then(|view| match view.kind {
-            Kind::Consumer => Ok(view),
-            // Admin clients then ask again with DescribeGroups.
-            Kind::Classic => Err(Error::Group(loglane_groups::Error::OtherKind("it is a classic group"))),
-        });
-        let group = match view {
+        let group = match view(&cx, &id).await {
             Ok(view) if request.include_authorized_operations => {
-                described(view).with_authorized_operations(ALL_GROUP_OPERATIONS)
+                described(view).with_authorized_operations(cx.caller.operations(Group(&id)))
             }
             Ok(view) => described(view),
             Err(error) => {
@@ -85,6 +87,19 @@ pub(crate) async fn consumer_describe(
         groups.push(group.with_group_id(id));
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
+}
+
+async fn view(cx: &Context<'_>, group: &str) -> Result<View, Error> {
+    cx.caller.check(Describe, Group(group))?;
+    let view = cx.broker.view_group(group).await?;
+    if view.kind == Kind::Classic {
+        // Admin clients then ask again with DescribeGroups.
+        return Err(Error::Group(loglane_groups::Error::OtherKind("it is a classic group")));
+    }
+    for share in view.members.iter().flat_map(|member| member.assigned.iter().chain(&member.target)) {
+        cx.caller.check_unnamed(Describe, &share.name)?;
+    }
+    Ok(view)
 }
 
 fn described(group: View) -> DescribedGroup {

@@ -2,10 +2,13 @@
 
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use loglane_broker::Error;
+use loglane_state::access::{Operation, Resource};
 
 use super::text;
 use crate::context::Context;
-use crate::error::Code;
+use crate::error::{Code, kind};
+use crate::topics::{merge, split};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -20,20 +23,28 @@ pub(crate) async fn find_coordinator(
         let nobody = Coordinator::default().with_node_id(BrokerId(-1)).with_port(-1);
         nobody.with_error_code(code.code()).with_error_message(Some(text(why)))
     };
-    let names: Vec<&str> = keys.iter().map(|key| &**key).collect();
+    let resource = |key| {
+        if request.key_type == GROUP_KEY { Resource::Group(key) } else { Resource::TransactionalId(key) }
+    };
+    let (names, verdicts) = split(
+        keys.iter()
+            .map(|key| cx.caller.check(Operation::Describe, resource(key.as_str())).map(|()| key.as_str())),
+    );
     let nodes = match request.key_type {
+        GROUP_KEY | TRANSACTION_KEY if names.is_empty() => Some(Vec::new()),
         GROUP_KEY => Some(cx.broker.find_group_coordinators(&names).await),
         TRANSACTION_KEY => Some(cx.broker.find_transaction_coordinators(&names).await),
         _ => None,
     };
     let mut found: Vec<Coordinator> = match nodes {
-        Some(nodes) => Vec::from_iter(nodes.into_iter().map(|node| {
-            match node {
+        Some(nodes) => Vec::from_iter(merge(verdicts, nodes).map(|node| {
+            match node.map(|node| cx.reachable(node)) {
                 Ok(node) => Coordinator::default()
                     .with_node_id(BrokerId(node.id().0))
                     .with_host(text(&node.host))
                     .with_port(node.port)
                     .with_error_message(None),
+                Err(error @ Error::Denied { .. }) => nobody(kind(&error), &error.to_string()),
                 Err(error) => nobody(Code::CoordinatorNotAvailable, &error.to_string()),
             }
         })),

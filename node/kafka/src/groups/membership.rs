@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 use loglane_broker::Error;
 use loglane_groups::Reply;
 use loglane_groups::classic::{Identity, Join, Joined, Leaver, Protocol, Sync};
+use loglane_state::access::{Operation, Resource};
 use uuid::Uuid;
 
 use super::{client_host, outcome_code, text};
@@ -48,7 +49,13 @@ pub(crate) async fn join_group(cx: Context<'_>, request: JoinGroupRequest) -> Jo
         can_skip_assignment: cx.version >= 9,
         nonce: Uuid::new_v4(),
     };
-    match unless_stopped(&cx, cx.broker.join_group(&request.group_id, join)).await {
+    match as_member(
+        &cx,
+        &request.group_id,
+        unless_stopped(&cx, cx.broker.join_group(&request.group_id, join)),
+    )
+    .await
+    {
         Ok(Reply::Joined(joined)) => generation(joined),
         Ok(Reply::MemberIdRequired(id)) => refusal(Code::MemberIdRequired.code()).with_member_id(text(&id)),
         Ok(Reply::Refused(error)) => refusal(outcome_code(Err(error))),
@@ -89,7 +96,13 @@ pub(crate) async fn sync_group(cx: Context<'_>, request: SyncGroupRequest) -> Sy
     if cx.version >= 5 && (sync.protocol_type.is_none() || sync.protocol.is_none()) {
         return response.with_error_code(outcome_code(Err(loglane_groups::Error::InconsistentProtocol)));
     }
-    match unless_stopped(&cx, cx.broker.sync_group(&request.group_id, sync)).await {
+    match as_member(
+        &cx,
+        &request.group_id,
+        unless_stopped(&cx, cx.broker.sync_group(&request.group_id, sync)),
+    )
+    .await
+    {
         Ok(Reply::Synced(synced)) => response
             .with_protocol_type(Some(text(&synced.protocol_type)))
             .with_protocol_name(Some(text(&synced.protocol)))
@@ -98,6 +111,16 @@ pub(crate) async fn sync_group(cx: Context<'_>, request: SyncGroupRequest) -> Sy
         Ok(other) => unreachable!("a sync is not answered with {other:?}"),
         Err(error) => response.with_error_code(code(&error)),
     }
+}
+
+/// Begins the work only if the client may be in the group.
+async fn as_member<T>(
+    cx: &Context<'_>,
+    group: &str,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    cx.caller.check(Operation::Read, Resource::Group(group))?;
+    work.await
 }
 
 /// A parked request must not hold up a shutdown.
@@ -114,7 +137,7 @@ pub(crate) async fn heartbeat(cx: Context<'_>, request: HeartbeatRequest) -> Hea
         instance_id: request.group_instance_id.as_deref(),
         generation: request.generation_id,
     };
-    let outcome = cx.broker.group_heartbeat(&request.group_id, who).await;
+    let outcome = as_member(&cx, &request.group_id, cx.broker.group_heartbeat(&request.group_id, who)).await;
     HeartbeatResponse::default().with_error_code(outcome.map_or_else(|error| code(&error), |()| 0))
 }
 
@@ -133,7 +156,7 @@ pub(crate) async fn leave_group(cx: Context<'_>, request: LeaveGroupRequest) -> 
         })
         .collect();
     let response = LeaveGroupResponse::default();
-    match cx.broker.leave_group(&request.group_id, &leavers).await {
+    match as_member(&cx, &request.group_id, cx.broker.leave_group(&request.group_id, &leavers)).await {
         Err(error) => response.with_error_code(code(&error)),
         Ok(outcomes) if !is_batch => response.with_error_code(outcome_code(outcomes.into_iter().collect())),
         Ok(outcomes) => {

@@ -14,8 +14,9 @@ use kafka_protocol::messages::{
 use loglane_groups::classic::Identity;
 use loglane_groups::{Commit, Committer};
 use loglane_records::{LeaderEpoch, Offset, TopicId};
+use loglane_state::access::{Operation, Resource};
 
-use super::outcome_code;
+use super::{outcome_code, readable};
 use crate::context::Context;
 use crate::error::code;
 
@@ -26,10 +27,12 @@ pub(crate) async fn offset_commit(cx: Context<'_>, request: OffsetCommitRequest)
         cx.broker.caught_up().await;
         known.extend(request.topics.iter().map(|topic| cx.broker.topic_by_id(TopicId(topic.topic_id))));
     }
-    let mut commits = Vec::new();
+    let (mut commits, mut denials) = (Vec::new(), Vec::new());
     for (at, topic) in request.topics.iter().enumerate() {
         // An unknown id leaves the name empty, which no topic has.
         let name = known.get(at).and_then(Option::as_ref).map_or(&**topic.name, |known| &*known.name);
+        let (name, denial) = readable(&cx, name);
+        denials.extend(topic.partitions.iter().map(|_| denial));
         commits.extend(topic.partitions.iter().map(|partition| Commit {
             topic: name,
             topic_id: by_id.then_some(TopicId(topic.topic_id)),
@@ -46,11 +49,16 @@ pub(crate) async fn offset_commit(cx: Context<'_>, request: OffsetCommitRequest)
     };
     let retention = u64::try_from(request.retention_time_ms).ok().map(Duration::from_millis);
     let committer = Committer { who, knows_epochs: cx.version >= 9, retention };
-    let pending = cx.broker.commit_offsets(&request.group_id, committer, &commits).await;
+    let pending = async {
+        cx.caller.check(Operation::Read, Resource::Group(&request.group_id))?;
+        cx.broker.commit_offsets(&request.group_id, committer, &commits).await
+    };
+    let pending = pending.await;
     cx.ordered();
     let outcomes = async { pending?.committed().await }.await;
 
     let mut codes = (0..).map(|at: usize| match &outcomes {
+        Ok(_) if let Some(denial) = denials[at] => denial,
         Ok(outcomes) => outcome_code(outcomes[at].map_err(|error| match error {
             loglane_groups::Error::GroupNotFound if cx.version < 9 => {
                 loglane_groups::Error::IllegalGeneration
@@ -74,20 +82,24 @@ pub(crate) async fn offset_commit(cx: Context<'_>, request: OffsetCommitRequest)
 }
 
 pub(crate) async fn offset_delete(cx: Context<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-    let mut partitions = Vec::new();
+    if let Err(error) = cx.caller.check(Operation::Delete, Resource::Group(&request.group_id)) {
+        return OffsetDeleteResponse::default().with_error_code(code(&error));
+    }
+    let (mut partitions, mut denials) = (Vec::new(), Vec::new());
     for topic in &request.topics {
-        partitions
-            .extend(topic.partitions.iter().map(|partition| (&**topic.name, partition.partition_index)));
+        let (name, denial) = readable(&cx, &topic.name);
+        denials.extend(topic.partitions.iter().map(|_| denial));
+        partitions.extend(topic.partitions.iter().map(|partition| (name, partition.partition_index)));
     }
     let mut outcomes = match cx.broker.delete_offsets(&request.group_id, &partitions).await {
-        Ok(outcomes) => outcomes.into_iter(),
+        Ok(outcomes) => outcomes.into_iter().zip(denials),
         Err(error) => return OffsetDeleteResponse::default().with_error_code(code(&error)),
     };
     let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, (outcome, denial))| {
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(partition.partition_index)
-                .with_error_code(outcome_code(outcome))
+                .with_error_code(denial.unwrap_or(outcome_code(outcome)))
         });
         OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });

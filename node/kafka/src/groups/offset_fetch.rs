@@ -12,6 +12,8 @@ use loglane_broker::Error;
 use loglane_broker::coordinator::OffsetQuery;
 use loglane_groups::{Committed, TopicOffsets};
 use loglane_records::TopicId;
+use loglane_state::access::Operation::Describe;
+use loglane_state::access::Resource::{Group, Topic};
 
 use super::{outcome_code, text};
 use crate::context::Context;
@@ -93,6 +95,7 @@ fn answer(
     outcome: Result<Vec<TopicOffsets>, Error>,
     wants_stable: bool,
 ) -> OffsetFetchResponseGroup {
+    let outcome = cx.caller.check(Describe, Group(&asked.group_id)).and(outcome);
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id);
     let topic = |asked: OffsetFetchRequestTopics, found: TopicOffsets, code: i16| {
         let partitions = found.partitions.into_iter().map(|(index, committed)| {
@@ -111,6 +114,14 @@ fn answer(
         (Ok(found), Some(asked)) => {
             let topics = asked.into_iter().zip(found).map(|(asked, found)| {
                 let is_known = cx.version < 10 || !asked.name.is_empty();
+                if is_known && let Err(error) = cx.caller.check(Describe, Topic(&asked.name)) {
+                    let partitions = found.partitions.iter().map(|&(index, _)| (index, None)).collect();
+                    return topic(
+                        asked,
+                        TopicOffsets { partitions, ..TopicOffsets::default() },
+                        code(&error),
+                    );
+                }
                 let code =
                     if is_known { 0 } else { outcome_code(Err(loglane_groups::Error::UnknownTopicId)) };
                 topic(asked, found, code)
@@ -118,7 +129,8 @@ fn answer(
             response.with_topics(topics.collect())
         }
         (Ok(found), None) => {
-            let topics = found.into_iter().filter_map(|found| {
+            let visible = found.into_iter().filter(|found| cx.caller.may(Describe, Topic(&found.topic)));
+            let topics = visible.filter_map(|found| {
                 let mut named = OffsetFetchRequestTopics::default().with_name(TopicName(text(&found.topic)));
                 if cx.version >= 10 {
                     named.topic_id = cx.broker.topic(&found.topic)?.id.0;

@@ -8,7 +8,9 @@ use loglane_broker::Error;
 use loglane_groups::Commit;
 use loglane_groups::classic::Identity;
 use loglane_records::{LeaderEpoch, Offset, TopicId};
+use loglane_state::access::{Operation, Resource};
 
+use super::readable;
 use crate::context::Context;
 use crate::error::{Code, kind};
 use crate::transactions::{protocol, transactor};
@@ -24,11 +26,13 @@ pub(crate) async fn txn_offset_commit(
     cx.broker.caught_up().await;
     let ids = request.topics.iter().map(|topic| by_id.then_some(TopicId(topic.topic_id)));
     let known: Vec<_> = ids.map(|id| (id, id.and_then(|id| cx.broker.topic_by_id(id)))).collect();
-    let mut commits = Vec::new();
+    let (mut commits, mut denials) = (Vec::new(), Vec::new());
     for (topic, (topic_id, known)) in request.topics.iter().zip(&known) {
+        // An unknown id leaves the name empty, which no topic has.
+        let (name, denial) = readable(&cx, known.as_ref().map_or(&**topic.name, |known| &*known.name));
+        denials.extend(topic.partitions.iter().map(|_| denial));
         commits.extend(topic.partitions.iter().map(|partition| Commit {
-            // An unknown id leaves the name empty, which no topic has.
-            topic: known.as_ref().map_or(&**topic.name, |known| &*known.name),
+            topic: name,
             topic_id: *topic_id,
             partition: partition.partition_index,
             offset: Offset(partition.committed_offset),
@@ -43,9 +47,15 @@ pub(crate) async fn txn_offset_commit(
     };
     let by = transactor(&request.transactional_id, request.producer_id, request.producer_epoch);
     let by = (by, protocol(cx.version));
-    let outcomes = cx.broker.commit_offsets_in_transaction(&request.group_id, by, who, &commits).await;
+    let outcomes = async {
+        cx.caller.check(Operation::Write, Resource::TransactionalId(&request.transactional_id))?;
+        cx.caller.check(Operation::Read, Resource::Group(&request.group_id))?;
+        cx.broker.commit_offsets_in_transaction(&request.group_id, by, who, &commits).await
+    };
+    let outcomes = outcomes.await;
 
     let mut codes = (0..).map(|at: usize| match &outcomes {
+        Ok(_) if let Some(denial) = denials[at] => denial,
         Ok(outcomes) => outcomes[at].map_or_else(|error| code_at(cx.version, &error.into()), |()| 0),
         Err(error) => code_at(cx.version, error),
     });

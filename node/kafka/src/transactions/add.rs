@@ -8,18 +8,24 @@ use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
 };
 use loglane_broker::coordinator::Transactor;
+use loglane_state::access::{Operation, Resource};
 use loglane_transactions::Partition;
 
-use super::{fencing_code, transactor};
+use super::{check_owner, fencing_code, transactor};
 use crate::context::Context;
-use crate::error::Code;
+use crate::error::{Code, code, kind};
 
 /// From this version on the request is one that Kafka's brokers send each other, for many transactions.
 const BATCH_VERSION: i16 = 4;
 
 pub(crate) async fn add_offsets(cx: Context<'_>, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
     let by = transactor(&request.transactional_id, request.producer_id, request.producer_epoch);
-    match cx.broker.add_group_to_transaction(by, &request.group_id).await {
+    let added = async {
+        check_owner(&cx, by.id)?;
+        cx.caller.check(Operation::Read, Resource::Group(&request.group_id))?;
+        cx.broker.add_group_to_transaction(by, &request.group_id).await
+    };
+    match added.await {
         Ok(()) => AddOffsetsToTxnResponse::default(),
         Err(error) => {
             AddOffsetsToTxnResponse::default().with_error_code(fencing_code(&error, cx.version >= 2))
@@ -37,6 +43,9 @@ pub(crate) async fn add_partitions(
         let by = transactor(&request.v3_and_below_transactional_id, producer, epoch);
         let topics = answer(&cx, by, &request.v3_and_below_topics, false).await;
         return AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(topics);
+    }
+    if let Err(error) = cx.caller.check(Operation::ClusterAction, Resource::Cluster) {
+        return AddPartitionsToTxnResponse::default().with_error_code(code(&error));
     }
     let mut results = Vec::with_capacity(request.transactions.len());
     for asked in request.transactions {
@@ -76,6 +85,11 @@ async fn codes(
     verify_only: bool,
 ) -> Vec<i16> {
     let found: Vec<_> = topics.iter().flat_map(|topic| find(cx, topic)).collect();
+    if cx.version < BATCH_VERSION
+        && let Err(error) = check_owner(cx, by.id)
+    {
+        return vec![code(&error); found.len()];
+    }
     let Ok(partitions) = found.iter().copied().collect::<Result<Vec<_>, _>>() else {
         return found.iter().map(|it| it.err().unwrap_or(Code::OperationNotAttempted).code()).collect();
     };
@@ -94,9 +108,12 @@ async fn codes(
 }
 
 fn find<'a>(cx: &Context<'_>, asked: &'a AddPartitionsToTxnTopic) -> Vec<Result<Partition<'a>, Code>> {
-    let topic = cx.broker.topic(&asked.name);
+    let topic = match cx.version {
+        ..BATCH_VERSION => cx.topic(Operation::Write, &asked.name).map_err(|error| kind(&error)),
+        _ => cx.broker.topic(&asked.name).ok_or(Code::UnknownTopicOrPartition),
+    };
     let partitions = asked.partitions.iter().map(|&index| {
-        let topic = topic.as_ref().ok_or(Code::UnknownTopicOrPartition)?;
+        let topic = topic.as_ref().map_err(|code| *code)?;
         if topic.internal && cx.version < BATCH_VERSION {
             return Err(Code::TopicAuthorizationFailed);
         }

@@ -9,6 +9,8 @@ use kafka_protocol::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, ListTransactionsRequest,
     ListTransactionsResponse, ProducerId, TransactionalId,
 };
+use loglane_state::access::Operation::Describe;
+use loglane_state::access::Resource;
 use loglane_transactions::{Filter, Listing, Transaction};
 
 use crate::context::Context;
@@ -24,8 +26,12 @@ pub(crate) async fn describe(
     request.transactional_ids.retain(|id| seen.insert(id.clone()));
     let mut states = Vec::with_capacity(seen.len());
     for id in request.transactional_ids {
-        let state = match cx.broker.describe_transaction(&id).await {
-            Ok(transaction) => described(&transaction),
+        let transaction = async {
+            cx.caller.check(Describe, Resource::TransactionalId(&id))?;
+            cx.broker.describe_transaction(&id).await
+        };
+        let state = match transaction.await {
+            Ok(transaction) => described(&cx, &transaction),
             Err(error) => Described::default().with_error_code(code(&error)),
         };
         states.push(state.with_transactional_id(id));
@@ -33,8 +39,10 @@ pub(crate) async fn describe(
     DescribeTransactionsResponse::default().with_transaction_states(states)
 }
 
-fn described(transaction: &Transaction) -> Described {
-    let topics = transaction.partitions.by_topic().map(|(name, indexes)| {
+fn described(cx: &Context<'_>, transaction: &Transaction) -> Described {
+    let visible =
+        transaction.partitions.by_topic().filter(|(name, _)| cx.caller.may(Describe, Resource::Topic(name)));
+    let topics = visible.map(|(name, indexes)| {
         let indexes = indexes.iter().map(|index| index.cast_signed());
         TopicData::default().with_topic(topic_name(name)).with_partitions(indexes.collect())
     });
@@ -58,10 +66,11 @@ pub(crate) async fn list(cx: Context<'_>, request: ListTransactionsRequest) -> L
         }
         cx.broker.list_transactions(&filter).await
     };
+    let is_visible = |listing: &Listing| cx.caller.may(Describe, Resource::TransactionalId(&listing.id));
     match listings.await {
         Ok(listings) => ListTransactionsResponse::default()
             .with_unknown_state_filters(unknown)
-            .with_transaction_states(listings.into_iter().map(listed).collect()),
+            .with_transaction_states(listings.into_iter().filter(is_visible).map(listed).collect()),
         Err(error) => ListTransactionsResponse::default().with_error_code(code(&error)),
     }
 }

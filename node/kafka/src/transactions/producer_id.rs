@@ -3,9 +3,9 @@
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use loglane_transactions::{Init, Producer};
 
-use super::fencing_code;
+use super::{check_owner, fencing_code};
 use crate::context::Context;
-use crate::error::Code;
+use crate::error::{Code, code};
 use crate::wire::timeout;
 
 pub(crate) async fn init_producer_id(
@@ -23,6 +23,11 @@ pub(crate) async fn init_producer_id(
 }
 
 async fn init(cx: &Context<'_>, request: &InitProducerIdRequest) -> Result<Producer, i16> {
+    let allowed = request
+        .transactional_id
+        .as_ref()
+        .map_or_else(|| cx.caller.check_producer_id(), |id| check_owner(cx, id));
+    allowed.map_err(|error| code(&error))?;
     let had = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => return Err(Code::InvalidRequest.code()),

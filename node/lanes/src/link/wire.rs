@@ -155,7 +155,8 @@ impl Wire {
                 self.outbox.pop_front();
             }
         }
-        Poll::Ready(Ok(()))
+        // TLS may hold the last bytes back.
+        Pin::new(&mut self.connection).poll_flush(cx)
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Frame>> {

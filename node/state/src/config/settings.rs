@@ -38,6 +38,11 @@ macro_rules! settings {
 }
 
 settings! {
+    /// Whether a resource that has no ACLs at all is open to every client.
+    allow_everyone_if_no_acl_found: bool = "allow.everyone.if.no.acl.found", Boolean, "false";
+    /// Enforces ACLs although no client has to log in. With --super-users they are enforced anyway.
+    authorizer: Option<String> = "authorizer.class.name",
+        OneOf(&["org.apache.kafka.metadata.authorizer.StandardAuthorizer"]);
     /// Whether asking for an unknown topic's metadata creates it.
     auto_create_topics: bool = "auto.create.topics.enable", Boolean, "true";
     /// Whether partitions spread onto a new node by themselves. Draining and growing replication go on without.
@@ -100,6 +105,12 @@ settings! {
     scrub_bytes_per_second: u64 = "log.scrub.bytes.per.second", Long(1, i64::MAX), "8388608";
     /// The time from the start of one such pass to the start of the next.
     scrub_interval: Duration = "log.scrub.interval.ms", Long(1, i64::MAX), "86400000";
+    /// How long a client has for its TLS handshake and its login.
+    login_timeout: Duration = "login.timeout.ms", Int(1, i32::MAX), "10000";
+    /// The most Kafka and gRPC connections to this node. Further ones wait until others close.
+    max_connections: usize = "max.connections", Int(1, i32::MAX), "2147483647";
+    /// The most Kafka and gRPC connections from one address. Further ones are closed.
+    max_connections_per_ip: usize = "max.connections.per.ip", Int(1, i32::MAX), "2147483647";
     /// The most incremental fetch sessions that this node keeps.
     fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", Int(0, i32::MAX), "1000";
     /// The memory that this node's caches and queues are sized to stay within.

@@ -80,9 +80,28 @@ pub struct Node {
     /// The defaults for topic configs that it was started with.
     #[prost(btree_map = "string, string", tag = "8")]
     pub topic_defaults: BTreeMap<String, String>,
+    /// Its further Kafka listeners, by name. From format 2 on.
+    #[prost(btree_map = "string, message", tag = "9")]
+    pub listeners: BTreeMap<String, Endpoint>,
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Endpoint {
+    #[prost(string, tag = "1")]
+    pub host: String,
+    #[prost(int32, tag = "2")]
+    pub port: i32,
 }
 
 impl Node {
+    /// With the host and port of this listener, if it has one of that name.
+    pub fn at(mut self, listener: &str) -> Self {
+        if let Some(Endpoint { host, port }) = self.listeners.remove(listener) {
+            (self.host, self.port) = (host, port);
+        }
+        self
+    }
+
     pub fn id(&self) -> NodeId {
         self.member.id()
     }

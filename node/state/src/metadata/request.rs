@@ -294,8 +294,10 @@ pub enum RefusalKind {
     ReassignmentInProgress = 13,
     ElectionNotNeeded = 14,
     PreferredLeaderUnavailable = 15,
-    /// Some node could not read the change yet.
-    Upgrading = 30,
+    UnknownUser = 30,
+    UnacceptableCredential = 31,
+    /// ACLs would have no effect.
+    SecurityDisabled = 32,
 }
 
 impl RefusalKind {

@@ -92,6 +92,7 @@ impl Metadata {
         for (key, value) in rows {
             restored.restore_row(&key, &value)?;
         }
+        restored.access.current.acls.mark_changed(restored.version);
         restored.dirty.clear();
         *self = restored;
         Ok(())
