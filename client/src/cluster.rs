@@ -16,11 +16,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Response, Status};
 
 use crate::backoff::Backoff;
+use crate::channel::{Channel, Identity, Login};
 use crate::error::cause;
+use crate::tls::Connector;
 use crate::{Error, ErrorKind, Result};
 
 /// The head start that each address has over the next, and that a shortcut has over the long way.
@@ -39,6 +41,8 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub silence: Duration,
     pub is_direct: bool,
+    pub tls: Option<Connector>,
+    pub login: Option<Login>,
 }
 
 #[derive(Debug)]
@@ -121,7 +125,7 @@ impl Cluster {
         let (mut addresses, mut attempts, mut failure) = (addresses.iter(), FuturesUnordered::new(), None);
         loop {
             attempts.extend(addresses.next().map(|address| async move {
-                let (channel, answer) = dial(address, self.settings.silence).await?;
+                let (channel, answer) = dial(address, &self.settings).await?;
                 self.admit(address, channel, &answer)
             }));
             match timeout(HEAD_START, attempts.next()).await {
@@ -168,11 +172,11 @@ impl Cluster {
         if let Some(shortcut) = state.nodes.get_mut(&node)
             && shortcut.attempt.as_ref().is_none_or(is_due)
         {
-            let (cluster, address, silence) =
-                (Arc::downgrade(self), shortcut.address.clone(), self.settings.silence);
+            let (cluster, address, settings) =
+                (Arc::downgrade(self), shortcut.address.clone(), self.settings.clone());
             let dialled = self.dialled.clone();
             let attempt = tokio::spawn(async move {
-                let reached = dial(&address, silence).await;
+                let reached = dial(&address, &settings).await;
                 let Some(cluster) = cluster.upgrade() else { return };
                 if let Err(error) =
                     reached.and_then(|(channel, answer)| cluster.admit(&address, channel, &answer))
@@ -297,7 +301,8 @@ pub(crate) fn admin_service(channel: Channel) -> AdminServiceClient<Channel> {
     AdminServiceClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES)
 }
 
-async fn dial(address: &str, silence: Duration) -> Result<(Channel, LocateResponse)> {
+async fn dial(address: &str, settings: &Settings) -> Result<(Channel, LocateResponse)> {
+    let silence = settings.silence;
     let unreachable = |error: tonic::transport::Error| {
         Error::new(ErrorKind::Connection, format!("cannot connect to {address}: {}", cause(&error)))
     };
@@ -309,7 +314,15 @@ async fn dial(address: &str, silence: Duration) -> Result<(Channel, LocateRespon
         .http2_keep_alive_interval(silence / 4)
         .keep_alive_timeout(silence - silence / 4);
     let greeting = async {
-        let channel = endpoint.connect().await.map_err(unreachable)?;
+        let channel = match settings.tls.clone() {
+            // Told of `https` in any other way, tonic would want to do the TLS itself.
+            Some(connector) => {
+                let origin = Endpoint::from_shared(format!("https://{address}")).map_err(unreachable)?;
+                endpoint.origin(origin.uri().clone()).connect_with_connector(connector).await
+            }
+            None => endpoint.connect().await,
+        };
+        let channel = Channel::new(channel.map_err(unreachable)?, Identity::new(settings));
         match admin_service(channel.clone()).locate(LocateRequest::default()).await {
             Ok(answer) => Ok((channel, answer.into_inner())),
             Err(status) => Err(Error::from_status(address, &status)),

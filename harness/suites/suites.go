@@ -152,18 +152,17 @@ func clusterFor(o cluster.Options, system cluster.System, setting string) cluste
 		o.System, o.Settings = system, nil
 	}
 	o.Racks, o.LightJVM = true, true
-	o = o.With(append(strings.Fields(setting), "num.partitions=4")...)
+	o = o.With(strings.Fields(setting)...).With("num.partitions=4", "allow.everyone.if.no.acl.found=true",
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer")
 	if system == cluster.Kafka {
-		return o.With(kafkaAuthorizer...)
+		return o.With(controllerLogins...)
 	}
 	return o
 }
 
-// kafkaAuthorizer turns ACLs on. Controllers can form a quorum only as super users, and the tests' clients must
-// not be any, so the controllers' listener alone has logins.
-var kafkaAuthorizer = []string{
-	"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-	"allow.everyone.if.no.acl.found=true",
+// Under ACLs, Kafka's controllers can form a quorum only as super users. The tests' clients must not be any, so the
+// controllers' listener alone has logins.
+var controllerLogins = []string{
 	"super.users=User:controller",
 	"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
 	"sasl.mechanism.controller.protocol=PLAIN",

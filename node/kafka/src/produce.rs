@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::NodeEndpoint;
@@ -15,6 +15,7 @@ use loglane_broker::produce::{Acks, Appended, ProduceSession, Transaction, Write
 use loglane_broker::{Broker, Error};
 use loglane_records::{Batch, BatchError, Compression, LeaderEpoch, NodeId, TopicId};
 use loglane_state::Topic;
+use loglane_state::access::{Flow, Operation, Resource};
 use uuid::Uuid;
 
 use crate::body::{Body, Reply, put_varint};
@@ -33,9 +34,15 @@ const FIRST_WITH_ABORTABLE: i16 = 11;
 const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 
 pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> Reply {
+    let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let bytes = partitions.flat_map(|partition| &partition.records).map(Bytes::len).sum();
+    let throttle_time_ms = cx.throttle(cx.meter(Flow::Produce).record(bytes));
     cx.forget_client_id();
     // A copy, so that the frame is not kept for it.
     let transactional_id = request.transactional_id.take().map(|id| id.as_str().to_owned());
+    // Without an id that the client may use, transactional batches are refused.
+    let transactional_id = transactional_id
+        .filter(|id| cx.caller.check(Operation::Write, Resource::TransactionalId(id)).is_ok());
     let adds_partitions = cx.version >= FIRST_THAT_ADDS_PARTITIONS;
     let transaction = transactional_id.as_deref().map(|id| Transaction { id, adds_partitions });
     let (acks, timeout) = match request.acks {
@@ -62,7 +69,7 @@ pub(crate) async fn handle(mut cx: Context<'_>, mut request: ProduceRequest) -> 
         let failed = refused.or_else(|| outcomes.iter().find_map(|outcome| outcome.as_ref().err().map(kind)));
         return failed.map_or(Reply::Nothing, |code| Reply::Close(Fault::Unacknowledged(code)));
     }
-    Reply::Send(plan.answer(&cx, &outcomes))
+    Reply::Send(plan.answer(&cx, &outcomes, throttle_time_ms))
 }
 
 /// The shape of a request, which its answer repeats. It holds no part of the frame.
@@ -108,9 +115,14 @@ impl Plan {
                 topic = find(cx, &data);
             }
             let partitions = data.partition_data.len();
+            let name =
+                topic.as_ref().map(|topic| &*topic.name).or((cx.version < 13).then_some(data.name.as_str()));
+            let is_denied =
+                name.is_some_and(|name| cx.caller.check(Operation::Write, Resource::Topic(name)).is_err());
             for PartitionProduceData { index, records, .. } in data.partition_data {
                 let records = records.unwrap_or_default();
                 let refused = match &topic {
+                    _ if is_denied => Some(Code::TopicAuthorizationFailed),
                     None => {
                         session.unknown_topic(&data.name, TopicId(data.topic_id), index, &records);
                         Some(if cx.version >= 13 {
@@ -135,7 +147,7 @@ impl Plan {
         (plan, writes)
     }
 
-    fn answer(&self, cx: &Context<'_>, outcomes: &[Result<Appended, Error>]) -> Body {
+    fn answer(&self, cx: &Context<'_>, outcomes: &[Result<Appended, Error>], throttle_time_ms: i32) -> Body {
         let names: usize = self.topics.iter().map(|topic| topic.label().0.len() + 24).sum();
         let mut answer = Answer {
             body: cx.body(16 + names + PARTITION_BYTES * self.partitions.len()),
@@ -163,7 +175,7 @@ impl Plan {
             }
             answer.body.no_tags();
         }
-        answer.finish(cx.broker)
+        answer.finish(cx, throttle_time_ms)
     }
 }
 
@@ -262,10 +274,9 @@ impl Answer {
         self.body.buf().put_slice(field);
     }
 
-    fn finish(mut self, broker: &Broker) -> Body {
-        let throttle_time_ms = 0;
+    fn finish(mut self, cx: &Context<'_>, throttle_time_ms: i32) -> Body {
         self.body.buf().put_i32(throttle_time_ms);
-        let nodes = self.hints.nodes(broker);
+        let nodes = self.hints.nodes(cx);
         if nodes.is_empty() {
             self.body.no_tags();
             return self.body;
