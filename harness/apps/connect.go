@@ -42,7 +42,7 @@ consumer.heartbeat.interval.ms=1000
 
 // copyFile has two Kafka Connect workers copy the lines of a growing file to a topic, and from there to another file.
 func (t *test) copyFile(ctx context.Context) (string, error) {
-	command, err := java.prepare(ctx, "org.apache.kafka.connect.cli.ConnectDistributed")
+	command, err := connect.prepare(ctx, "org.apache.kafka.connect.cli.ConnectDistributed")
 	if err != nil {
 		return "", err
 	}

@@ -20,16 +20,20 @@ type project struct {
 	command func(dir, program string) []string
 }
 
-var java = project{
-	name: "java",
+var streams = project{
+	name: "streams",
 	build: func(ctx context.Context, dir string) error {
 		if err := tools.FetchJars(ctx, dir); err != nil {
 			return err
 		}
 		return tools.CompileJava(ctx, dir+"/*", dir+"/WordCount.java")
 	},
-	command: func(dir, class string) []string { return clients.JavaCommand(dir+":"+dir+"/*", class) },
+	command: javaCommand,
 }
+
+var connect = project{name: "connect", build: tools.FetchJars, command: javaCommand}
+
+func javaCommand(dir, class string) []string { return clients.JavaCommand(dir+":"+dir+"/*", class) }
 
 var python = project{
 	name: "python",

@@ -15,7 +15,7 @@ import (
 
 // countWords runs the Kafka Streams job of WordCount.java.
 func (t *test) countWords(ctx context.Context) (string, error) {
-	command, err := java.prepare(ctx, "WordCount")
+	command, err := streams.prepare(ctx, "WordCount")
 	if err != nil {
 		return "", err
 	}

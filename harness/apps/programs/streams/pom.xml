@@ -1,9 +1,9 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Kafka Streams, and Kafka Connect with its file connectors. The harness copies these jars into its cache. -->
+<!-- Kafka Streams. The harness copies these jars into its cache. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>loglane</groupId>
-  <artifactId>apps-classpath</artifactId>
+  <artifactId>streams-classpath</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
   <properties>
@@ -14,17 +14,6 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-runtime</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
-      <!-- Connectors are plug-ins, and need not be of the worker's version. -->
-      <version>4.3.1</version>
     </dependency>
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>
