@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 
 	"loglane/harness/clients"
@@ -97,15 +98,19 @@ func crateDir(ctx context.Context) (string, error) {
 }
 
 // writeKafkaScripts makes a stand-in for Kafka's distribution. The first run of each tool leaves its loaded classes in
-// `archives`, which halves the time of the next.
+// `archives`, so that the next starts sooner.
 func writeKafkaScripts(dir, jars, archives string) error {
 	if err := os.MkdirAll(filepath.Join(dir, "bin"), 0o755); err != nil {
 		return err
 	}
 	for name, class := range kafkaScripts {
 		java := clients.JavaCommand(`"`+jars+`${CLASSPATH:+:$CLASSPATH}"`, class)
-		script := fmt.Sprintf("#!/bin/sh\nexec %s -XX:+IgnoreUnrecognizedVMOptions -XX:+AutoCreateSharedArchive -XX:SharedArchiveFile=%q -Xlog:disable %s \"$@\"\n",
-			java[0], filepath.Join(archives, name+".jsa"), strings.Join(java[1:], " "))
+		// The tests' own classes lie in a directory, which an archive cannot cover.
+		if class != "" {
+			java = slices.Insert(java, 1, "-XX:+IgnoreUnrecognizedVMOptions", "-XX:+AutoCreateSharedArchive", "-Xlog:disable",
+				fmt.Sprintf("-XX:SharedArchiveFile=%q", filepath.Join(archives, name+".jsa")))
+		}
+		script := fmt.Sprintf("#!/bin/sh\nexec %s \"$@\"\n", strings.Join(java, " "))
 		if err := os.WriteFile(filepath.Join(dir, "bin", name), []byte(script), 0o755); err != nil {
 			return err
 		}

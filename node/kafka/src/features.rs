@@ -18,7 +18,7 @@ pub(crate) async fn update(cx: Context<'_>, request: UpdateFeaturesRequest) -> U
         return response.with_error_code(code(&error));
     }
     for update in &request.feature_updates {
-        let level = FEATURES.iter().find(|(name, _)| *name == &*update.feature).map_or(OFF, |it| it.1);
+        let level = FEATURES.iter().find(|(name, _)| *name == update.feature.as_str()).map_or(OFF, |it| it.1);
         if update.max_version_level != level {
             let why = format!("the only level of feature {} is {level}", excerpt(&update.feature));
             return response
