@@ -86,7 +86,8 @@ impl Row {
         let password = password(user);
         let (code, answer) = self.call(channel, Some((user, &password))).await;
         // Some methods refuse each item by itself.
-        let is_denied = |text: &str| self.lists.map_or(text.contains(" lacks "), |name| !text.contains(name));
+        let is_denied =
+            |text: &str| self.lists.map_or(text.contains("\" lacks "), |name| !text.contains(name));
         assert!(
             ![Code::Unauthenticated, Code::Unimplemented, Code::Unknown].contains(&code),
             "{}: {code}",

@@ -94,9 +94,8 @@ fn a_password_that_kafkas_tools_set_serves_every_port_until_it_changes_and_is_sh
 
 #[test]
 fn each_listener_names_the_nodes_by_its_own_addresses() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
     rig.replace("users", format!("ANONYMOUS\n{ROOT}:{}", password(ROOT)));
-    let mut rig = rig;
     rig.launch(2, "");
     let addresses = |client: &mut Client| -> Vec<_> {
         client
@@ -110,9 +109,9 @@ fn each_listener_names_the_nodes_by_its_own_addresses() {
     eventually("both are known", || {
         (addresses(&mut open) == ["open-1.example:1", "open-2.example:1"]).then_some(())
     });
-    assert!(
-        addresses(&mut rig.kafka(ROOT)).into_iter().eq(rig.nodes.iter().map(|node| node.kafka.to_string()))
-    );
+    let (mut root, mains) =
+        (rig.kafka(ROOT), Vec::from_iter(rig.nodes.iter().map(|node| node.kafka.to_string())));
+    eventually("the main listener names its own", || (addresses(&mut root) == mains).then_some(()));
     let coordinator = eventually("the group has a coordinator", || {
         Some(open.call(3, &FindCoordinatorRequest::default().with_key("g".into())))
             .filter(|it| it.error_code == 0)

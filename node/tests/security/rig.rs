@@ -54,8 +54,12 @@ impl Rig {
     pub fn new() -> Self {
         // On an address of its own, no outgoing connection can take a port before its node binds it.
         let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
-        let rig =
-            Self { nodes: Vec::new(), dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), host };
+        let rig = Self {
+            nodes: Vec::new(),
+            granter: Mutex::default(),
+            dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            host,
+        };
         rig.certify("ca", None);
         rig.certify("clients", None);
         rig.certify("node", Some("ca"));

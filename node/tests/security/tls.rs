@@ -14,11 +14,13 @@ fn hello(rig: &Rig) -> Vec<u8> {
     let listener = TcpListener::bind((rig.host, 0)).unwrap();
     let arguments = format!("--node-id 9 --data-dir stranger --join {}", listener.local_addr().unwrap());
     let _stranger = Process::start(&mut serve(rig.dir.path(), &arguments));
-    let (mut socket, mut hello) = (listener.accept().unwrap().0, Vec::new());
-    socket.shutdown(Shutdown::Write).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.read_to_end(&mut hello).unwrap();
-    hello
+    eventually("it says hello", || {
+        let (mut socket, mut hello) = (listener.accept().unwrap().0, Vec::new());
+        socket.shutdown(Shutdown::Write).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.read_to_end(&mut hello).unwrap();
+        (!hello.is_empty()).then_some(hello)
+    })
 }
 
 #[test]
