@@ -12,7 +12,7 @@ export interface Calls {
   ListTopics: [Paging & { includeInternal: boolean; withUsage: boolean }, Paged & { topics: Topic[] }];
   DescribeTopic: [Paging & { topic: string; withUsage: boolean }, TopicDescription];
   DescribeConfigs: [{ resource: { topic: string } }, { configs: Config[] }];
-  ListOffsets: [TopicPartitions & { place: Place }, { partitions: Position[] }];
+  ListOffsets: [TopicPartitions & { place: Place; stable: boolean }, { partitions: Position[] }];
   Poll: [{ start: object; onlyKey: Uint8Array | undefined }, Polled];
   Produce: [{ topic: string; records: object[] }, { records: Position[] }];
   DescribeCluster: [object, Cluster];

@@ -19,6 +19,7 @@ const MAX_STALL_S = 86_400;
 /** The worst first. @satisfies {Record<string, Health>} */
 export const HEALTH = {
   stalled: { label: "Stalled", tone: "bad" },
+  blocked: { label: "Blocked by a transaction", tone: "bad" },
   waiting: { label: "Stuck rebalancing", tone: "bad" },
   churning: { label: "Churning", tone: "bad" },
   unowned: { label: "Unowned partitions", tone: "bad" },

@@ -18,11 +18,11 @@ const [SEARCH_RECORDS, SEARCH_PARTITIONS] = [50_000, 16];
 const [TAIL_WAIT_MS, TAIL_RECORDS] = [1000, 100];
 
 /**
- * Each partition from `from` to its end. Those without a leader are named apart.
+ * Each partition from `from` to its end, or to an open transaction. Those without a leader are named apart.
  * @param {Source} source @param {number[]} partitions Empty for all. @param {Place} from
  */
 export async function stretchesOf({ topic, signal }, partitions, from) {
-  const offsets = (/** @type {Place} */ place) => call("ListOffsets", { topic, partitions, place }, signal);
+  const offsets = (/** @type {Place} */ place) => call("ListOffsets", { topic, partitions, place, stable: true }, signal);
   const [starts, ends] = await Promise.all([offsets(from), offsets({ latest: true })]);
   /** @type {Stretch[]} */
   const all = starts.partitions.map(({ partition, offset }, at) => ({
