@@ -11,3 +11,4 @@ mod reads;
 mod recovery;
 mod space;
 mod support;
+mod transactions;
