@@ -38,6 +38,7 @@ export interface GroupSummary {
   ageMs: number;
   members: number;
   partitions: number;
+  unmeasuredPartitions: number;
   lag: Lag;
   findings: Finding[];
   trend: LagSample[];

@@ -32,6 +32,8 @@ pub struct Summary {
     pub measured_ago: Duration,
     pub members: usize,
     pub partitions: usize,
+    /// How many of them lack a committed offset or a leader, and so have no lag.
+    pub unmeasured: usize,
     pub records: u64,
     pub age: Duration,
     pub overtaken_in: Option<Duration>,
@@ -58,6 +60,7 @@ impl Memory {
         let summary = Summary {
             members: view.members.len(),
             partitions: lag.partitions.len(),
+            unmeasured: lag.partitions.iter().filter(|it| it.backlog.is_none()).count(),
             records: lag.records(),
             age: lag.age(),
             overtaken_in: lag.overtaken_in(),
@@ -103,7 +106,10 @@ fn one_of_each(findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 fn stall(finding: &Finding) -> Option<Duration> {
-    if let Finding::Stalled { still_for, .. } = finding { Some(*still_for) } else { None }
+    match finding {
+        Finding::Stalled { still_for, .. } | Finding::Blocked { still_for, .. } => Some(*still_for),
+        _ => None,
+    }
 }
 
 impl Broker {

@@ -59,7 +59,8 @@ export function groupPage(signal, name) {
 
 /** @param {Group} group */
 function health(group) {
-  return healthOf(group.group.state, group.members.length, group.lag, group.findings);
+  const hasLag = group.lag.records > 0 || group.partitions.some((it) => it.lag);
+  return healthOf(group.group.state, { ...group, members: group.members.length }, hasLag);
 }
 
 /** @param {string} name @param {Group | undefined} group @param {() => void} refresh */
@@ -103,6 +104,9 @@ function diagnosis(group, refresh) {
   if (health(group) === HEALTH.behind && findings.length === 0) {
     const text = `No partition has stood still for ${duration(stalledAfterMs())}, but the oldest unread record is`;
     notices.push(notice("warn", HEALTH.behind.label, `${text} ${duration(lag.ageMs)} old.`));
+  }
+  if (health(group) === HEALTH.lagUnknown) {
+    notices.push(notice("plain", HEALTH.lagUnknown.label, "No partition has both a committed offset and a leader."));
   }
   return notices;
 }

@@ -28,6 +28,7 @@ export const HEALTH = {
   unread: { label: "No members", tone: "warn" },
   rebalancing: { label: "Rebalancing", tone: "info" },
   crowded: { label: "Idle members", tone: "info" },
+  lagUnknown: { label: "Lag unknown", tone: "plain" },
   keepingUp: { label: "Keeping up", tone: "good" },
   idle: { label: "Idle", tone: "plain" },
   unknown: { label: "Measuring", tone: "plain" },
@@ -51,12 +52,18 @@ export function isAtRisk({ overtakenInMs, ageMs }) {
   return overtakenInMs !== undefined && overtakenInMs < ageMs;
 }
 
-/** @param {string} state @param {number} members @param {Lag} lag @param {Finding[]} findings @returns {Health} */
-export function healthOf(state, members, lag, findings) {
+/**
+ * @param {string} state
+ * @param {{ members: number, lag: Lag, findings: Finding[] }} group
+ * @param {boolean} hasLag Whether the lag of any partition is known.
+ * @returns {Health}
+ */
+export function healthOf(state, { members, lag, findings }, hasLag) {
   /** @type {Set<Health>} */
   const signs = new Set(findings.map((finding) => healthOfFinding(finding, members)));
   if (members > 0) {
-    signs.add(state === "Stable" ? HEALTH.keepingUp : HEALTH.rebalancing);
+    signs.add(hasLag ? HEALTH.keepingUp : HEALTH.lagUnknown);
+    if (state !== "Stable") signs.add(HEALTH.rebalancing);
     if (lag.ageMs >= BEHIND_MS) signs.add(HEALTH.behind);
     if (isAtRisk(lag)) signs.add(HEALTH.atRisk);
   }

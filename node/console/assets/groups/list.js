@@ -62,8 +62,8 @@ export function groupsPage(signal) {
 
 /** @param {GroupListing} listing @returns {Row} */
 function toRow({ group, state, summary }) {
-  const health = summary ? healthOf(state, summary.members, summary.lag, summary.findings) : HEALTH.unknown;
-  return { name: group, health, summary };
+  const hasLag = summary?.unmeasuredPartitions !== summary?.partitions;
+  return { name: group, health: summary ? healthOf(state, summary, hasLag) : HEALTH.unknown, summary };
 }
 
 /** @param {Row} row */

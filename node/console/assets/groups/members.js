@@ -102,7 +102,7 @@ export function partitions(group) {
       title: "Lag",
       kind: "number",
       order: records,
-      cell: (it) => [number(it.lag?.records), meter(records(it) / most, isStalled(it) ? "bad" : "info")],
+      cell: (it) => [number(it.lag?.records), it.lag && meter(records(it) / most, isStalled(it) ? "bad" : "info")],
     },
     {
       title: "Behind by",

@@ -76,7 +76,7 @@ function overview(all) {
       );
   return [
     all.some((topic) => topic.usage.partial) &&
-      notice("warn", "These figures are too low", "A node did not give its share."),
+      notice("warn", "These figures are too low", "Some partitions have no leader, or it does not answer."),
     h(
       "dl.figures",
       null,

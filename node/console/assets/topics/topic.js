@@ -66,7 +66,7 @@ function overview({ topic, partitions, nextPageToken }) {
   const plot = (label, written, format) => panel(label, null, chart({ label, points: rates(written, steps), format }));
   const rows = pagedTable(partitionColumns(topic.name, partitions), partitions, PARTITIONS_A_PAGE);
   return [
-    partial && notice("warn", "These figures are too low", "A node did not give its share."),
+    partial && notice("warn", "These figures are too low", "Some partitions have no leader, or it does not answer."),
     h(
       "dl.figures",
       null,

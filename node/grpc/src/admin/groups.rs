@@ -215,6 +215,7 @@ fn summary(it: insight::Summary) -> GroupSummary {
         age_ms: millis(it.measured_ago),
         members: it.members as u32,
         partitions: it.partitions as u32,
+        unmeasured_partitions: it.unmeasured as u32,
         lag: Some(lag_of(it.records, it.age, it.overtaken_in)),
         findings: it.findings.iter().map(finding).collect(),
         trend: it.trend.iter().map(sample).collect(),

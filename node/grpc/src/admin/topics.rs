@@ -112,12 +112,13 @@ pub(super) fn ids(nodes: &[NodeId]) -> Vec<i32> {
 }
 
 fn summary(topic: &Topic, view: &Topics, usage: Option<Usage>) -> v1::Topic {
+    let lacks_a_leader = || topic.lanes.iter().any(|&lane| view.lane(lane).leader.is_none());
     v1::Topic {
         name: topic.name.to_string(),
         id: topic.id.to_string(),
         partitions: topic.lanes.len() as i32,
         replication_factor: view.lane(topic.lanes[0]).replicas.len() as i32,
         internal: topic.internal,
-        usage,
+        usage: usage.map(|it| Usage { partial: it.partial || lacks_a_leader(), ..it }),
     }
 }
