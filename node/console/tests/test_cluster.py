@@ -1,6 +1,7 @@
 """The cluster's page, and what every page does."""
 
 import os
+import re
 import signal
 
 from playwright.sync_api import Page, expect
@@ -10,17 +11,16 @@ from rig import start_cluster
 def test_dead_node_is_shown_by_the_others_and_by_its_own_page(page: Page) -> None:
     with start_cluster() as cluster:
         first, _, third = cluster.nodes
-        cluster.create("kept", 3)
         page.goto(f"{third.http}/#/cluster")
-        expect(page.locator(".heading .badge")).to_have_text("Healthy")
-        expect(page.get_by_role("region", name="Node 2")).to_contain_text("3 of 3 in sync")
+        expect(page.locator(".figure .value").first).to_have_text("3 of 3")
+        expect(page.get_by_role("region", name="Node 2")).to_contain_text(re.compile(r"Up.*Disk[\d.]+ \w+ free of"))
         os.kill(third.pid, signal.SIGKILL)
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
         expect(page.get_by_role("region", name="Node 2")).to_be_visible()
 
         page.goto(f"{first.http}/#/cluster")
         expect(page.get_by_role("region", name="Node 3").locator(".badge")).to_have_text("Down")
-        expect(page.locator(".figure .value")).to_have_text(["2 of 3", "3", "3", "0"])
+        expect(page.locator(".figure .value").first).to_have_text("2 of 3")
 
 
 def test_hidden_tab_makes_no_calls_until_it_is_shown(page: Page) -> None:

@@ -41,7 +41,7 @@ def test_records_are_found_by_offset_time_and_key_across_partitions(page: Page, 
     page.get_by_role("button", name="Older").click()
     expect(values(page)).to_have_text([str(n) for n in range(119, 19, -1)])
 
-    page.get_by_label("Key").fill("k7")
+    page.get_by_role("textbox", name="Key").fill("k7")
     page.keyboard.press("Enter")
     expect(values(page)).to_have_text(["87", "47", "7"])
     expect(page.locator("footer").first).to_contain_text("3 records found in 120 of 120 offsets")
