@@ -114,7 +114,7 @@ export function seek(group, done, to) {
 function consequences(shifts, members) {
   const rest = shifts.length - SHIFTS_SHOWN;
   const rejoining = members
-    ? `Its ${count(members, "member")} will have to join again, and will then read from the new offsets.`
+    ? `Its ${count(members, "member")} must join again, and will then read from the new offsets.`
     : "A consumer that joins will read from the new offsets.";
   return h(
     "div.stack",

@@ -7,7 +7,7 @@
 import { href, option } from "../lib/address.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { brief, count, duration, number, short } from "../lib/format.js";
+import { brief, count, duration, number, sentence, short } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { chart } from "../ui/chart.js";
 import { badge, button, figure, heading, loaded, notice, panel } from "../ui/parts.js";
@@ -91,7 +91,9 @@ function diagnosis(group, refresh) {
   const { findings, lag } = group;
   const notices = findings.slice(0, FINDINGS_SHOWN).map((finding) => {
     const { tone, label } = healthOfFinding(finding, group.members.length);
-    return notice(tone, label, brief(finding.message), remedies(group, finding, refresh));
+    // Most findings open with a few words and a colon.
+    const [, lead = label, text = finding.message] = finding.message.match(/^([^":]+): (.*)/s) ?? [];
+    return notice(tone, lead, sentence(brief(text)), remedies(group, finding, refresh));
   });
   if (findings.length > FINDINGS_SHOWN) {
     const rest = count(findings.length - FINDINGS_SHOWN, "more finding");
@@ -139,13 +141,15 @@ function figures(group) {
 }
 
 /** Where the lag is heading. @param {Group} group */
-function course({ trend, lag }) {
+function course({ trend, lag, findings }) {
   const last = trend.at(-1);
   const before = last && (trend.findLast((sample) => sample.timeMs <= last.timeMs - COURSE_MS) ?? trend[0]);
   if (lag.records === 0 || !last || !before || before === last) return "records unread";
   const perSecond = (1000 * (last.records - before.records)) / (last.timeMs - before.timeMs);
   if (Math.abs(perSecond) < 0.1) return "records, steady";
   if (perSecond > 0) return `records, growing by ${short(perSecond)} a second`;
+  // The other partitions' pace says nothing of one that is stuck.
+  if (findings.length > 0) return `records, shrinking by ${short(-perSecond)} a second`;
   return `records, gone in ${duration(1000 * Math.ceil(lag.records / -perSecond))} at this pace`;
 }
 

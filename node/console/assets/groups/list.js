@@ -117,7 +117,7 @@ function nameAndCause({ name, health, summary }) {
   const { findings, members, partitions, ageMs } = summary;
   const finding = findings.find((it) => healthOfFinding(it, members) === health) ?? findings[0];
   const cause = finding ? brief(finding.message) : count(partitions, "partition");
-  return [link, h("p.detail", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
+  return [link, h("p.detail.clamp", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
 }
 
 /** @param {Row} row */

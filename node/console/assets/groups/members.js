@@ -13,12 +13,12 @@ import { morePartitions, pagedTable } from "../ui/table.js";
 const MEMBERS_A_PAGE = 10;
 const PARTITIONS_A_PAGE = 12;
 const TOPICS_SHOWN = 4;
-/** Hues step by the golden angle, so that neighbours differ however many there are. */
-const [FIRST_HUE, HUE_STEP] = [250, 137.5];
+/** Hues step by the golden ratio, so that neighbours differ. They keep clear of red and amber, which mean trouble. */
+const [LEAST_HUE, HUE_RANGE, HUE_STEP] = [130, 200, 124];
 
 /** @param {Group} group */
 function hues(group) {
-  return new Map(group.members.map((member, at) => [member.memberId, Math.round(FIRST_HUE + at * HUE_STEP) % 360]));
+  return new Map(group.members.map((member, at) => [member.memberId, LEAST_HUE + (((at + 1) * HUE_STEP) % HUE_RANGE)]));
 }
 
 /** @param {string} id @param {number | undefined} hue */
@@ -60,7 +60,12 @@ export function members(group, evict) {
 function owned({ assigned, revoking }) {
   /** @type {(share: TopicPartitions, note: string) => Tree} */
   const line = ({ topic, partitions }, note) =>
-    h("div.share", null, h("a", { href: href(["topics", topic]) }, topic), h("span", null, ranges(partitions), note));
+    h(
+      "div.share",
+      null,
+      h("a", { href: href(["topics", topic]) }, topic),
+      h("span.clamp", null, ranges(partitions), note),
+    );
   const lines = [...revoking.map((it) => line(it, " (giving up)")), ...assigned.map((it) => line(it, ""))];
   if (lines.length === 0) return h("span.muted", null, "Nothing");
   const rest = lines.length - TOPICS_SHOWN;

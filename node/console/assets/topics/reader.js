@@ -22,7 +22,8 @@ const [TAIL_WAIT_MS, TAIL_RECORDS] = [1000, 100];
  * @param {Source} source @param {number[]} partitions Empty for all. @param {Place} from
  */
 export async function stretchesOf({ topic, signal }, partitions, from) {
-  const offsets = (/** @type {Place} */ place) => call("ListOffsets", { topic, partitions, place, stable: true }, signal);
+  const offsets = (/** @type {Place} */ place) =>
+    call("ListOffsets", { topic, partitions, place, stable: true }, signal);
   const [starts, ends] = await Promise.all([offsets(from), offsets({ latest: true })]);
   /** @type {Stretch[]} */
   const all = starts.partitions.map(({ partition, offset }, at) => ({

@@ -147,6 +147,7 @@ function noRecords({ tail, query, isNewestFirst, source }) {
 /** @param {Browse} browse */
 function progress(browse) {
   const { reader, records, tail, isBusy, error } = browse;
+  if (!reader && isBusy) return null;
   const shown = count(records.length, "record");
   if (tail) return h("footer", null, h("span", null, `${shown}, the newest first`));
   const more = (/** @type {string} */ label) =>
