@@ -12,7 +12,7 @@ export interface Calls {
   ListTopics: [Paging & { includeInternal: boolean; withUsage: boolean }, Paged & { topics: Topic[] }];
   DescribeTopic: [Paging & { topic: string; withUsage: boolean }, TopicDescription];
   DescribeConfigs: [{ resource: { topic: string } }, { configs: Config[] }];
-  ListOffsets: [TopicPartitions & { place: Place }, { partitions: Position[] }];
+  ListOffsets: [TopicPartitions & { place: Place; stable: boolean }, { partitions: Position[] }];
   Poll: [{ start: object; onlyKey: Uint8Array | undefined }, Polled];
   Produce: [{ topic: string; records: object[] }, { records: Position[] }];
   DescribeCluster: [object, Cluster];
@@ -38,6 +38,7 @@ export interface GroupSummary {
   ageMs: number;
   members: number;
   partitions: number;
+  unmeasuredPartitions: number;
   lag: Lag;
   findings: Finding[];
   trend: LagSample[];

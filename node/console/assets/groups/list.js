@@ -62,8 +62,8 @@ export function groupsPage(signal) {
 
 /** @param {GroupListing} listing @returns {Row} */
 function toRow({ group, state, summary }) {
-  const health = summary ? healthOf(state, summary.members, summary.lag, summary.findings) : HEALTH.unknown;
-  return { name: group, health, summary };
+  const hasLag = summary?.unmeasuredPartitions !== summary?.partitions;
+  return { name: group, health: summary ? healthOf(state, summary, hasLag) : HEALTH.unknown, summary };
 }
 
 /** @param {Row} row */
@@ -117,7 +117,7 @@ function nameAndCause({ name, health, summary }) {
   const { findings, members, partitions, ageMs } = summary;
   const finding = findings.find((it) => healthOfFinding(it, members) === health) ?? findings[0];
   const cause = finding ? brief(finding.message) : count(partitions, "partition");
-  return [link, h("p.detail", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
+  return [link, h("p.detail.clamp", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
 }
 
 /** @param {Row} row */
