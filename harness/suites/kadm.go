@@ -117,6 +117,8 @@ func (f *fixture) newClient(options ...kgo.Opt) *kgo.Client {
 	if err != nil {
 		panic(fmt.Sprint("a story gives a client bad options: ", err))
 	}
+	// The context alone does not end a produce that is under way.
+	context.AfterFunc(f.ctx, client.Close)
 	return client
 }
 
