@@ -2,6 +2,7 @@
 //!
 //! A change returns once every live node knows of it and the topic's lanes have applied it.
 
+mod access;
 mod nodes;
 mod partitions;
 
@@ -191,6 +192,7 @@ impl Broker {
     }
 }
 
-fn deadline(timeout: Duration) -> Instant {
+/// When an administrative request that gives this timeout ends.
+pub fn deadline(timeout: Duration) -> Instant {
     Instant::now() + if timeout.is_zero() { DEFAULT_TIMEOUT } else { timeout }
 }

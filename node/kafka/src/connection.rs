@@ -11,15 +11,17 @@ use std::time::Duration;
 use loglane_turns::{ALLOWANCE_BYTES, Charge};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::api::Order;
 use crate::context::{Session, Shared};
 use crate::error::Fault;
 use crate::inbox::{Frame, Inbox};
+use crate::listener::Listener;
+use crate::login::{self, Admitted};
 use crate::pipeline::{Outgoing, Pipeline};
+use crate::socket::{self, Writer};
 use crate::watchdog::{Next, Sample, TICK, Watchdog};
 
 /// A connection lets other tasks run once it has handled this many bytes of requests and answers in one go.
@@ -30,14 +32,27 @@ const REQUEST_BYTES: usize = 1 << 10;
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
 /// Serves a connection until it ends. Whatever is still in flight then is dropped.
-pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
-    let session = Session::new(peer, stop);
+pub(crate) async fn serve(
+    shared: Arc<Shared>,
+    listener: Arc<Listener>,
+    socket: TcpStream,
+    peer: SocketAddr,
+    stop: CancellationToken,
+) {
+    // In a box, so that the task does not keep the room that a login takes.
+    let login = Box::pin(login::admit(&shared, listener, socket, peer, stop.clone()));
+    let Admitted { session, reader, mut writer, unread } = match stop.run_until_cancelled(login).await {
+        Some(Ok(admitted)) => admitted,
+        Some(Err(fault)) => return fault.log(peer),
+        None => return,
+    };
     let settings = shared.broker.settings();
-    let (reader, mut writer) = socket.into_split();
     let mut connection = Connection {
         shared: &shared,
-        inbox: Inbox::new(reader, shared.budget, settings.socket_request_max_bytes),
+        session: &session,
+        inbox: Inbox::new(reader, unread, shared.budget, settings.socket_request_max_bytes),
         next: None,
+        mute: None,
         pipeline: Pipeline::new(&shared, &session),
         ending: None,
         sends: 0,
@@ -47,22 +62,30 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAd
         timer: Box::pin(sleep(TICK)),
         resting: false,
     };
-    let fault = connection.run(&writer).await;
+    let fault = connection.run(&mut writer).await;
     fault.log(peer);
 
     // Closing a socket that has unread bytes resets it, which destroys answers that are still on their way.
     let answered = connection.sends > 0;
     let mut inbox = connection.into_inbox();
-    if answered && fault.owes_answers() && writer.shutdown().await.is_ok() {
-        let _ = timeout(4 * TICK, poll_fn(|cx| inbox.poll_discard(cx))).await;
+    if answered && fault.owes_answers() {
+        let close = async {
+            if writer.shutdown().await.is_ok() {
+                poll_fn(|cx| inbox.poll_discard(cx)).await;
+            }
+        };
+        let _ = timeout(4 * TICK, close).await;
     }
 }
 
 struct Connection<'a> {
     shared: &'a Shared,
+    session: &'a Session,
     inbox: Inbox<'a>,
     /// A frame that waits for its turn.
     next: Option<Frame<'a>>,
+    /// Wakes the connection when it may be read again.
+    mute: Option<Pin<Box<Sleep>>>,
     pipeline: Pipeline<'a>,
     /// Why no more requests are read. The connection ends once those before are answered.
     ending: Option<Fault>,
@@ -77,7 +100,7 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    async fn run(&mut self, writer: &OwnedWriteHalf) -> Fault {
+    async fn run(&mut self, writer: &mut Writer) -> Fault {
         loop {
             let mut outgoing = match poll_fn(|cx| self.poll_answers(cx)).await {
                 Ok(outgoing) => outgoing,
@@ -116,9 +139,9 @@ impl<'a> Connection<'a> {
     }
 
     /// Sends, and while the socket is full keeps the connection's other requests going.
-    async fn send(&mut self, writer: &OwnedWriteHalf, outgoing: &Outgoing<'a>) -> Result<(), Fault> {
+    async fn send(&mut self, writer: &mut Writer, outgoing: &Outgoing<'a>) -> Result<(), Fault> {
         let shared = self.shared;
-        let mut send = pin!(shared.sender.send(writer, &outgoing.chunks));
+        let mut send = pin!(socket::send(&shared.sender, writer, &outgoing.chunks));
         let first = poll_fn(|cx| Poll::Ready(send.as_mut().poll(cx))).await;
         if let Poll::Ready(sent) = first {
             return Ok(sent?);
@@ -164,6 +187,7 @@ impl<'a> Connection<'a> {
             // its memory, and its place in the queue for more.
             let frame = match self.next.take() {
                 Some(frame) => frame,
+                None if !self.inbox.is_busy() && self.is_muted(cx) => return Ok(()),
                 None => match self.inbox.poll_frame(cx)? {
                     Poll::Ready(frame) => frame,
                     Poll::Pending => return Ok(()),
@@ -177,6 +201,11 @@ impl<'a> Connection<'a> {
         }
         cx.waker().wake_by_ref();
         Ok(())
+    }
+
+    fn is_muted(&mut self, cx: &mut Context<'_>) -> bool {
+        self.mute = self.session.muted_until().map(|end| Box::pin(sleep_until(end)));
+        self.mute.as_mut().is_some_and(|mute| mute.as_mut().poll(cx).is_pending())
     }
 
     fn poll_watchdog(&mut self, sending: Option<&Charge<'a>>, cx: &mut Context<'_>) -> Result<(), Fault> {
@@ -213,7 +242,8 @@ impl<'a> Connection<'a> {
             writing: self.pipeline.has_unfinished_writes()
                 || next.is_some_and(|next| next.api.order == Order::Writes),
             transferring: self.inbox.is_busy() || sending.is_some(),
-            ending: self.ending.is_some() || self.inbox.client_has_closed(),
+            // A client that was muted may have left writes with acks=0 behind.
+            ending: self.ending.is_some() || (self.mute.is_none() && self.inbox.client_has_closed()),
             frame_hogs: self.inbox.holds_wanted_memory()
                 || (next_hogs && !self.pipeline.has_unfinished_writes()),
             send_hogs: unsent_bytes > ALLOWANCE_BYTES && self.shared.budget.answers.is_full(),

@@ -114,9 +114,12 @@ fn invent(inventor: &mut Inventor<'_>, key: i16, version: i16) -> Option<Vec<u8>
         DeleteRecordsRequest DescribeLogDirsRequest AlterReplicaLogDirsRequest DescribeClusterRequest
         DescribeTopicPartitionsRequest DescribeQuorumRequest ElectLeadersRequest
         AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest DescribeConfigsRequest
-        ListConfigResourcesRequest AlterConfigsRequest IncrementalAlterConfigsRequest FindCoordinatorRequest
+        ListConfigResourcesRequest UpdateFeaturesRequest AlterConfigsRequest IncrementalAlterConfigsRequest FindCoordinatorRequest
         JoinGroupRequest SyncGroupRequest HeartbeatRequest LeaveGroupRequest ConsumerGroupHeartbeatRequest
         ConsumerGroupDescribeRequest OffsetCommitRequest OffsetFetchRequest ListGroupsRequest
+        SaslHandshakeRequest SaslAuthenticateRequest DescribeAclsRequest CreateAclsRequest DeleteAclsRequest
+        DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest
+        DescribeClientQuotasRequest AlterClientQuotasRequest
         DescribeGroupsRequest DeleteGroupsRequest OffsetDeleteRequest AddPartitionsToTxnRequest
         AddOffsetsToTxnRequest TxnOffsetCommitRequest EndTxnRequest DescribeTransactionsRequest
         ListTransactionsRequest DescribeProducersRequest WriteTxnMarkersRequest

@@ -6,6 +6,7 @@ use loglane_records::{NodeId, PartitionId};
 use prost::{Enumeration, Message, Oneof};
 use uuid::Uuid;
 
+use super::access::AccessRecord;
 use super::{Outcome, Stage};
 use crate::Topic;
 
@@ -79,9 +80,28 @@ pub struct Node {
     /// The defaults for topic configs that it was started with.
     #[prost(btree_map = "string, string", tag = "8")]
     pub topic_defaults: BTreeMap<String, String>,
+    /// Its further Kafka listeners, by name. From format 2 on.
+    #[prost(btree_map = "string, message", tag = "9")]
+    pub listeners: BTreeMap<String, Endpoint>,
+}
+
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Endpoint {
+    #[prost(string, tag = "1")]
+    pub host: String,
+    #[prost(int32, tag = "2")]
+    pub port: i32,
 }
 
 impl Node {
+    /// With the host and port of this listener, if it has one of that name.
+    pub fn at(mut self, listener: &str) -> Self {
+        if let Some(Endpoint { host, port }) = self.listeners.remove(listener) {
+            (self.host, self.port) = (host, port);
+        }
+        self
+    }
+
     pub fn id(&self) -> NodeId {
         self.member.id()
     }
@@ -96,7 +116,7 @@ pub(super) struct Command {
     /// They take the next lane ids, before the change is made.
     #[prost(message, repeated, tag = "3")]
     pub new_lanes: Vec<LaneRecord>,
-    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8")]
+    #[prost(oneof = "Change", tags = "4, 5, 6, 7, 8, 30")]
     pub change: Option<Change>,
     #[prost(message, repeated, tag = "9")]
     pub shifts: Vec<Shift>,
@@ -121,6 +141,8 @@ pub(super) enum Change {
     /// Replaces all of a group's configs.
     #[prost(message, tag = "8")]
     Group(GroupRecord),
+    #[prost(message, tag = "30")]
+    Access(AccessRecord),
 }
 
 /// A change to where one partition is, or is going.

@@ -326,16 +326,34 @@ fn the_limit_on_lanes_stops_neither_growing_nor_shrinking() {
 #[test]
 fn the_format_rises_once_every_node_reads_it_and_then_keeps_older_nodes_out() {
     let mut leader = Cluster::of(3).leader;
+    // Formats are counted from that of this build, as 1.
     let mut register = |id, format| {
-        let node = Node { format, ..node(id, 1) };
+        let node = Node { format: FORMAT - 1 + format, ..node(id, 1) };
         let plan = leader.plan_registration(&node, &Roster::new(&leader, &[], |_| true)).ok()?;
         leader.put_node(node);
         plan.cluster.into_iter().for_each(|cluster| leader.put_cluster(cluster).unwrap());
-        Some(leader.format())
+        Some(leader.format() + 1 - FORMAT)
     };
     let formats =
         [(1, 2), (2, 2), (1, 1), (3, 2), (1, 3), (2, 1), (4, 1)].map(|(id, format)| register(id, format));
     assert_eq!(formats, [Some(1), Some(1), Some(1), Some(1), Some(2), None, None]);
+}
+
+#[test]
+fn the_transactions_topic_waits_for_the_format_takes_no_serial_and_grows_with_the_cluster() {
+    let mut cluster = Cluster::of(0);
+    cluster.ask(Action::Register(Node { format: 1, ..node(1, 1) })).unwrap();
+    assert_eq!(cluster.ask(Action::EnsureTransactionsTopic(())), Err(RefusalKind::InvalidRequest));
+    cluster.ask(Action::Register(node(1, 1))).unwrap();
+    cluster.ask(Action::EnsureTransactionsTopic(())).unwrap();
+    cluster.elect();
+    cluster.ask(create("first", 1, 1)).unwrap();
+    assert_eq!(cluster.replica.topic("first").unwrap().serial, TopicSerial(1));
+    assert_eq!(cluster.ask(delete(crate::TRANSACTIONS_TOPIC)), Err(RefusalKind::InvalidRequest));
+
+    (2..=3).for_each(|id| cluster.join(id, ""));
+    cluster.settle();
+    assert_eq!(Vec::from_iter(cluster.replicas(crate::TRANSACTIONS_TOPIC).iter().map(Vec::len)), [3; 50]);
 }
 
 #[test]
