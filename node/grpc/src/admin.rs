@@ -90,8 +90,6 @@ calls! {
     check_safe_to_stop(CheckSafeToStopRequest) -> CheckSafeToStopResponse = cluster::check_safe_to_stop,
         |_| (Describe, On::Cluster);
 
-    get_group_history(GetGroupHistoryRequest) -> GetGroupHistoryResponse = groups::at_coordinator,
-        |it| (Describe, On::Group(&it.group));
     evict_member(EvictMemberRequest) -> EvictMemberResponse = groups::at_coordinator,
         |it| (Read, On::Group(&it.group));
     delete_group(DeleteGroupRequest) -> DeleteGroupResponse = groups::at_coordinator,
@@ -111,6 +109,7 @@ calls! {
     delete_topic(DeleteTopicRequest) -> DeleteTopicResponse = topics::delete;
     list_groups(ListGroupsRequest) -> ListGroupsResponse = screened::list_groups;
     describe_group(DescribeGroupRequest) -> DescribeGroupResponse = screened::describe_group;
+    get_group_history(GetGroupHistoryRequest) -> GetGroupHistoryResponse = screened::group_history;
     seek_group(SeekGroupRequest) -> SeekGroupResponse = screened::seek_group;
 }
 

@@ -14,6 +14,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use loglane_guard::{Caller, LoginError, Transport, Visitor};
+use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::{Error, ErrorReason};
 use loglane_turns::{Commons, LINGER};
 use tokio::net::TcpStream;
@@ -41,6 +42,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const STALL: Duration = Duration::from_secs(2);
 /// The only service that needs no login.
 const HEALTH: &str = "/grpc.health.v1.Health/";
+/// A health check needs no login, so it must take none of the memory that requests share.
+const MAX_PROBE_BYTES: usize = 1 << 10;
 /// Their answers are small, so they go on however full the pool of answers is.
 const FRUGAL_SERVICES: [&str; 2] = ["/loglane.v1.ProducerService/", HEALTH];
 /// How the paths of the calls that bring records begin.
@@ -122,7 +125,10 @@ impl Door {
         let Some(caller) = request.extensions().get::<Caller>().cloned() else {
             return Ok(from_login(LoginError::Missing).into_http());
         };
-        let places = if request.uri().path().starts_with(HEALTH) { &self.probes } else { &self.calls };
+        let (places, limit) = match request.uri().path().starts_with(HEALTH) {
+            true => (&self.probes, MAX_PROBE_BYTES),
+            false => (&self.calls, MAX_REQUEST_BYTES),
+        };
         let Ok(place) = places.clone().try_acquire_owned() else {
             let error =
                 Error::new(ErrorReason::Overloaded, "the node has as many calls as its memory allows");
@@ -137,7 +143,7 @@ impl Door {
         let arrival = Arrival::default();
         let produces = request.uri().path().starts_with(PRODUCE_CALLS);
         let account = produces.then(|| Account::new(self.shared.clone(), caller, request.headers()));
-        let mut request = request.map(|body| Intake::new(body, budget, arrival.clone(), account));
+        let mut request = request.map(|body| Intake::new(body, budget, limit, arrival.clone(), account));
         request.extensions_mut().insert(arrival.clone());
         let response = self.routes.clone().call(request).await?;
         drop(arrival);

@@ -10,7 +10,6 @@ use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hyper::body::{Body, Frame};
-use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::{Error, ErrorReason};
 use loglane_state::access::Flow;
 use loglane_turns::{ALLOWANCE_BYTES, Budget, Charge};
@@ -47,6 +46,7 @@ impl<B: Body<Data = Bytes, Error: Into<StdError>> + Unpin + Send + 'static> Sour
 pub(crate) struct Intake<B> {
     body: B,
     budget: &'static Budget,
+    max_message_bytes: usize,
     arrival: Arrival,
     /// What has been received and not passed on. Each piece that is passed on lies within one message.
     rest: Bytes,
@@ -65,11 +65,18 @@ pub(crate) struct Intake<B> {
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
 impl<B> Intake<B> {
-    pub fn new(body: B, budget: &'static Budget, arrival: Arrival, account: Option<Account>) -> Self {
+    pub fn new(
+        body: B,
+        budget: &'static Budget,
+        max_message_bytes: usize,
+        arrival: Arrival,
+        account: Option<Account>,
+    ) -> Self {
         let (rest, prefix) = (Bytes::new(), Vec::new());
         Self {
             body,
             budget,
+            max_message_bytes,
             arrival,
             rest,
             prefix,
@@ -82,9 +89,9 @@ impl<B> Intake<B> {
     }
 
     fn begin_message(&mut self) -> Result<(), Status> {
-        let bytes = (&self.prefix[1..]).get_u32() as usize;
-        if bytes > MAX_REQUEST_BYTES {
-            let problem = format!("the request has {bytes} bytes; the limit is {MAX_REQUEST_BYTES}");
+        let (bytes, limit) = ((&self.prefix[1..]).get_u32() as usize, self.max_message_bytes);
+        if bytes > limit {
+            let problem = format!("the request has {bytes} bytes; the limit is {limit}");
             return Err(Error::new(ErrorReason::OverLimit, problem).into());
         }
         self.arrival.release();

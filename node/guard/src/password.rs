@@ -2,6 +2,7 @@
 //! HTTP, which bring the password with every call, pay for it once.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use loglane_state::access::{Credential, MIN_ITERATIONS, Scram};
@@ -18,8 +19,9 @@ const MAX_REMEMBERED: usize = 1 << 16;
 pub(crate) struct Passwords {
     /// Drawn for this process.
     key: hmac::Key,
-    /// For each user, a signature of the credential and the password that last matched it.
-    proven: Mutex<HashMap<String, hmac::Tag>>,
+    /// For each user and address, a signature of the credential and the password that last matched it. From
+    /// elsewhere a quick answer would confirm a guess that has cost no hashing.
+    proven: Mutex<HashMap<(String, IpAddr), hmac::Tag>>,
     hashers: Arc<Semaphore>,
     waiting: Semaphore,
 }
@@ -54,12 +56,18 @@ impl Guard {
         hashed(self.passwords.turn().await, move || scram::credentials(&password)).await
     }
 
-    pub(crate) async fn check_password(&self, user: &str, password: &str) -> Result<(), LoginError> {
+    pub(crate) async fn check_password(
+        &self,
+        user: &str,
+        password: &str,
+        from: IpAddr,
+    ) -> Result<(), LoginError> {
         let Passwords { key, proven, waiting, .. } = &self.passwords;
         let credential = self.credential(user, None);
         let pair = [&credential.stored_key, password.as_bytes()].concat();
+        let who = (user.to_owned(), from);
         let is_proven =
-            || proven.lock().get(user).is_some_and(|tag| hmac::verify(key, &pair, tag.as_ref()).is_ok());
+            || proven.lock().get(&who).is_some_and(|tag| hmac::verify(key, &pair, tag.as_ref()).is_ok());
         if is_proven() {
             return Ok(());
         }
@@ -75,7 +83,7 @@ impl Guard {
         if proven.len() >= MAX_REMEMBERED {
             proven.clear();
         }
-        proven.insert(user.into(), hmac::sign(key, &pair));
+        proven.insert(who, hmac::sign(key, &pair));
         Ok(())
     }
 

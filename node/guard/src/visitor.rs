@@ -108,7 +108,7 @@ impl Visitor {
     }
 
     pub(crate) async fn with_password(&self, user: &str, password: &str) -> Result<Caller, LoginError> {
-        self.guard.check_password(user, password).await.map(|()| self.admit(user.into()))
+        self.guard.check_password(user, password, self.address.ip()).await.map(|()| self.admit(user.into()))
     }
 
     pub(crate) fn admit(&self, user: Arc<str>) -> Caller {

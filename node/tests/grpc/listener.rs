@@ -57,6 +57,13 @@ async fn stopping_node_fails_its_health_check_and_tells_streams_to_retry() {
     assert!(tokio::task::spawn_blocking(move || cluster.await_exit(1)).await.unwrap().success());
 }
 
+#[tokio::test]
+async fn health_check_needs_no_login_and_so_must_be_small() {
+    let cluster = Cluster::start(1, &[]);
+    let large = HealthCheckRequest { service: "x".repeat(2000) };
+    assert_eq!(refusal(HealthClient::new(cluster.channel(1)).check(large).await).0, ErrorReason::OverLimit);
+}
+
 /// The start of a message of this size, and then nothing.
 struct Announcement(Option<usize>);
 

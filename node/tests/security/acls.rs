@@ -82,6 +82,10 @@ async fn calls_that_other_nodes_serve_and_streams_that_are_open_are_guarded_too(
     let member = ann.consumer().group("billing").subscribe(Subscription::pattern("o.*")).await;
     let denial = async { member?.next().await.unwrap() }.await.unwrap_err();
     assert!(denial.is(ErrorReason::PermissionDenied) && !denial.to_string().contains("other"), "{denial}");
+    let (group, history) =
+        (ann.admin().describe_group("billing").await, ann.admin().group_history("billing").await);
+    let shown = format!("{:?} {:?}", group.unwrap(), history.unwrap());
+    assert!(!shown.contains("other"), "{shown}");
 
     rig.grant(&[]);
     for partition in 0..3 {

@@ -17,7 +17,7 @@ use crate::rig::{Grant, ROOT, Rig, password, trials};
 use crate::wire::basic;
 
 const TOPIC: On = On::Topic("orders");
-/// As a partition's lag begins. The group's findings name the topic in any case.
+/// As a partition's lag begins.
 const TOPIC_FIELD: &str = "\n\x06orders";
 const GROUP: On = On::Group("billing");
 const HEALTH: [&str; 2] = ["grpc.health.v1.Health/Check", "grpc.health.v1.Health/Watch"];

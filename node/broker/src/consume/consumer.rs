@@ -49,6 +49,8 @@ pub struct Consumer {
     pub(super) membership: Membership,
     /// The partitions with acknowledgements that the coordinator has not heard of.
     pub(super) unreported: BTreeSet<Key>,
+    /// The topics in which its group has given it partitions since the listener last asked.
+    pub(super) gained: BTreeSet<Arc<str>>,
     pub(super) placings: FuturesUnordered<BoxFuture<'static, Placed>>,
     /// Numbers moves and, outside a group, epochs.
     pub(super) counter: u64,
@@ -88,6 +90,7 @@ impl Consumer {
             link: None,
             membership: Membership::default(),
             unreported: BTreeSet::new(),
+            gained: BTreeSet::new(),
             placings: FuturesUnordered::new(),
             counter: 0,
             is_seeking: false,
@@ -293,6 +296,11 @@ impl Consumer {
     /// Whether it knows where to read each of its partitions, or that it cannot.
     pub fn is_placed(&self) -> bool {
         !self.is_seeking && !self.tracks.values().any(|track| matches!(track.phase, Phase::Moving(_)))
+    }
+
+    /// The topics in which it has been given partitions since the last call.
+    pub fn take_gained(&mut self) -> BTreeSet<Arc<str>> {
+        std::mem::take(&mut self.gained)
     }
 
     /// Each partition that has a position, with the offset that follows what has been delivered.

@@ -94,6 +94,7 @@ impl Consumer {
             }
             kept.insert(key);
         }
+        self.gained.extend(gained.iter().map(|key| key.topic.clone()));
         self.begin(gained);
         match holdings.revocation {
             Some(number) if self.membership.revocation.is_none_or(|(known, _)| known != number) => {

@@ -268,6 +268,9 @@ fn finding(finding: &insight::Finding) -> Finding {
             offset: Some(offset.0),
             ..found
         },
+        insight::Finding::Blocked { topic, .. } | insight::Finding::Unowned { topic, .. } => {
+            Finding { topic: Some(topic.to_string()), ..found }
+        }
         _ => found,
     }
 }

@@ -43,7 +43,7 @@ pub(super) async fn list_groups(
     }
 }
 
-/// As in Kafka, a group shows the names of its topics, and their offsets only to who may describe them. Its total
+/// A group shows its partitions only to who may describe their topics, since a pattern can bring it any. Its total
 /// lag is its own.
 pub(super) async fn describe_group(
     shared: &Shared,
@@ -53,8 +53,24 @@ pub(super) async fn describe_group(
     caller.check(Describe, On::Group(&request.group)).reported()?;
     let mut group = at_coordinator(shared, request).await?;
     group.partitions.retain(|it| caller.may(Describe, On::Topic(&it.topic)));
+    for held in group.members.iter_mut().flat_map(|it| [&mut it.assigned, &mut it.revoking]) {
+        held.retain(|it| caller.may(Describe, On::Topic(&it.topic)));
+    }
     hide_offsets(caller, &mut group.findings);
     Ok(group)
+}
+
+pub(super) async fn group_history(
+    shared: &Shared,
+    caller: &Caller,
+    request: GetGroupHistoryRequest,
+) -> Result<GetGroupHistoryResponse, Error> {
+    caller.check(Describe, On::Group(&request.group)).reported()?;
+    let mut history = at_coordinator(shared, request).await?;
+    for rebalance in &mut history.rebalances {
+        rebalance.handovers.retain(|it| caller.may(Describe, On::Topic(&it.topic)));
+    }
+    Ok(history)
 }
 
 fn hide_offsets(caller: &Caller, findings: &mut Vec<Finding>) {
@@ -78,6 +94,7 @@ pub(super) async fn seek_group(
             partitions: shifts.iter().map(|shift| shift.partition).collect(),
         });
         request.topics = topics.collect();
+        request.topics.iter().try_for_each(|it| caller.check_unnamed(Read, &it.topic)).reported()?;
     }
     request.topics.iter().try_for_each(|it| caller.check(Read, On::Topic(&it.topic))).reported()?;
     at_coordinator(shared, request).await

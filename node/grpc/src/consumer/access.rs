@@ -1,7 +1,7 @@
 //! What a consumer's client may read. It needs Read on its group and on every topic that it is given, by name or
 //! by pattern, at the start and for as long as it runs.
 
-use loglane_broker::consume::{Chosen, Event, Interest, Mark, Request, Source, Start};
+use loglane_broker::consume::{Chosen, Consumer, Event, Interest, Mark, Request, Source, Start};
 use loglane_guard::Caller;
 use loglane_proto::v1::Error;
 use loglane_state::access::Operation::Read;
@@ -24,6 +24,7 @@ impl Permit {
 
     pub fn new(caller: Caller, start: &Start) -> Result<Self, Error> {
         let permit = Self::for_group(caller, start.group.clone())?;
+        permit.check_marks(&start.acknowledged)?;
         match &start.source {
             Source::Member(interest) => permit.check_interest(interest),
             Source::Manual(chosen) => permit.check_chosen(chosen),
@@ -46,9 +47,14 @@ impl Permit {
         match request {
             Request::Subscribe(interest) => self.check_interest(interest),
             Request::Assign(chosen) => self.check_chosen(chosen),
-            Request::Commit { marks, .. } => self.check_marks(marks),
+            Request::Commit { marks, .. } | Request::Release { marks, .. } => self.check_marks(marks),
             _ => Ok(()),
         }
+    }
+
+    /// A client that reads no events could otherwise seek in what a pattern has brought it.
+    pub fn check_gained(&self, consumer: &mut Consumer) -> Result<(), Error> {
+        consumer.take_gained().iter().try_for_each(|topic| self.caller.check_unnamed(Read, topic)).reported()
     }
 
     pub fn check_event(&self, event: &Event) -> Result<(), Error> {
@@ -56,6 +62,7 @@ impl Permit {
             Event::Records(deliveries) => self.check_marks(deliveries.iter().map(|it| &it.next)),
             Event::Assigned(marks) | Event::Sought { marks, .. } => self.check_marks(marks),
             Event::Halted(halt) => self.check_marks([&halt.mark]),
+            Event::PlanRequest(plan) => self.check_topics(plan.topics.keys()),
             _ => Ok(()),
         }
     }

@@ -111,6 +111,7 @@ async fn relay(
     let meter = account.meter(Flow::Fetch);
     while consumer.outcome().is_none() {
         permit.renew(|| consumer.positions())?;
+        permit.check_gained(consumer)?;
         // Only records wait for the quota: a revocation has a deadline.
         let is_throttled = !meter.owed().is_zero();
         if room.is_some()
