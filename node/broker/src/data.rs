@@ -182,6 +182,11 @@ impl Machine for DataMachine {
 
     fn holding(&self, id: PartitionId) -> Option<Holding> {
         let partition = self.partitions.find(id)?;
-        Some(Holding { partition: id, offsets: partition.start()..partition.end(), clean: partition.clean() })
+        Some(Holding {
+            partition: id,
+            offsets: partition.start()..partition.end(),
+            clean: partition.clean(),
+            forgotten: partition.forgotten(),
+        })
     }
 }

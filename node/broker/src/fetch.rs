@@ -4,6 +4,7 @@
 //! fetch looks only at the partitions that are *due*: those that the reader has moved, that their lane
 //! has reported a change in, or that had records or an error last time. Idle partitions cost nothing.
 
+mod aborted;
 mod pass;
 pub(crate) mod replicas;
 mod slots;

@@ -9,6 +9,7 @@ use loglane_state::partition::Partition;
 use loglane_store::{Read, Store};
 use rustc_hash::FxHashSet;
 
+use super::aborted::among;
 use super::replicas::{Replicas, Role};
 use super::slots::Slot;
 use super::watchers::Inbox;
@@ -159,7 +160,8 @@ impl Pass {
                     served.records = records.chunks;
                     match doubt.filter(|_| records.len > 0).map(|doubt| doubt.aborted(read, records.next)) {
                         None => {}
-                        Some(Ok(aborted)) => served.aborted = aborted,
+                        Some(Ok(aborted)) if read.zero_copy => served.aborted = aborted,
+                        Some(Ok(aborted)) => served.aborted = among(aborted, &served.records),
                         Some(Err(error)) => finding.outcome = Err(error.into()),
                     }
                 }
@@ -246,6 +248,9 @@ impl Survey<'_> {
             Isolation::Uncommitted => (bounds.high_watermark, None),
             Isolation::Committed => (bounds.last_stable, partition.aborts().first_from(cursor.offset)),
         };
+        // The config counts too, as this replica's clean offset may be behind.
+        let may_lack_marker =
+            first_abort.is_some_and(|it| topic.config.compaction.is_some() || it.marker < partition.clean());
         let diverged = match (check(cursor, partition, epoch), role) {
             (Ok(None), _) => None,
             (verdict, Role::ConfirmedLeader) => verdict?,
@@ -265,7 +270,7 @@ impl Survey<'_> {
                 from: cursor.offset,
                 below,
                 max_bytes: cursor.max_bytes,
-                zero_copy: self.zero_copy,
+                zero_copy: self.zero_copy && !may_lack_marker,
             });
         }
         Ok(Served { bounds, records: Vec::new(), aborted: Vec::new(), diverged })

@@ -68,6 +68,8 @@ pub(super) struct Cargo {
     end: i64,
     #[prost(int64, tag = "5")]
     clean: i64,
+    #[prost(int64, tag = "6")]
+    forgotten: i64,
 }
 
 /// The answer to a call that succeeded. One that failed gets none.
@@ -120,8 +122,14 @@ impl Cargo {
         Self { partition: partition.to_bits(), by, ..Self::default() }
     }
 
-    pub fn of(Holding { partition, offsets, clean }: Holding, by: u64) -> Self {
-        Self { start: offsets.start.0, end: offsets.end.0, clean: clean.0, ..Self::new(partition, by) }
+    pub fn of(Holding { partition, offsets, clean, forgotten }: Holding, by: u64) -> Self {
+        Self {
+            start: offsets.start.0,
+            end: offsets.end.0,
+            clean: clean.0,
+            forgotten: forgotten.0,
+            ..Self::new(partition, by)
+        }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -133,6 +141,7 @@ impl Cargo {
             partition: self.id(),
             offsets: Offset(self.start)..Offset(self.end),
             clean: Offset(self.clean),
+            forgotten: Offset(self.forgotten),
         }
     }
 }

@@ -163,8 +163,12 @@ fn samples() -> Vec<(Vec<u8>, Vec<u8>)> {
         last_log_id: Some(log_id),
         last_membership: StoredMembership::new(None, membership.clone()),
     };
-    let holding =
-        Holding { partition: PartitionId::from_bits(5), offsets: Offset(1)..Offset(9), clean: Offset(2) };
+    let holding = Holding {
+        partition: PartitionId::from_bits(5),
+        offsets: Offset(1)..Offset(9),
+        clean: Offset(2),
+        forgotten: Offset(1),
+    };
     let requirement = Requirement { holdings: vec![holding.clone().into()], lane: 1, nodes: vec![1, 2] };
     let mut draft = BytesMut::new();
     draft.put_bytes(1, Proposal::HEADER_BYTES + 5);

@@ -276,4 +276,7 @@ pub(crate) struct Stock {
     pub compacted: i64,
     #[prost(int64, tag = "8")]
     pub swept: i64,
+    /// Its copy has no aborted records below this offset, nor below `compacted`.
+    #[prost(int64, tag = "9")]
+    pub forgotten: i64,
 }

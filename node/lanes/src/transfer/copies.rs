@@ -66,7 +66,12 @@ impl<M: Machine + ?Sized> State<M> {
     /// All that a replica must hold to have this state.
     pub fn holdings(&self) -> Vec<Holding> {
         let holding = |(partition, offsets)| {
-            self.machine.holding(partition).unwrap_or(Holding { partition, offsets, clean: Offset(0) })
+            self.machine.holding(partition).unwrap_or(Holding {
+                partition,
+                offsets,
+                clean: Offset(0),
+                forgotten: Offset(0),
+            })
         };
         self.machine.partitions().into_iter().map(holding).collect()
     }

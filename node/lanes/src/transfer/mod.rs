@@ -22,6 +22,8 @@ pub struct Holding {
     pub offsets: Range<Offset>,
     /// Tombstones below this offset may be gone, so a copy that ends below it cannot be continued.
     pub clean: Offset,
+    /// Aborted records below this offset are no longer known as such, so a copy that has them is no source.
+    pub forgotten: Offset,
 }
 
 /// Whether a transfer keeps to the node's transfer rate.
@@ -60,17 +62,20 @@ pub(crate) struct HoldingMsg {
     end: i64,
     #[prost(int64, tag = "4")]
     clean: i64,
+    #[prost(int64, tag = "5")]
+    forgotten: i64,
 }
 
 impl From<Holding> for HoldingMsg {
-    fn from(Holding { partition, offsets, clean }: Holding) -> Self {
-        Self { partition: partition.to_bits(), start: offsets.start.0, end: offsets.end.0, clean: clean.0 }
+    fn from(Holding { partition, offsets, clean, forgotten }: Holding) -> Self {
+        let (start, end) = (offsets.start.0, offsets.end.0);
+        Self { partition: partition.to_bits(), start, end, clean: clean.0, forgotten: forgotten.0 }
     }
 }
 
 impl From<HoldingMsg> for Holding {
-    fn from(HoldingMsg { partition, start, end, clean }: HoldingMsg) -> Self {
-        let offsets = Offset(start)..Offset(end);
-        Self { partition: PartitionId::from_bits(partition), offsets, clean: Offset(clean) }
+    fn from(HoldingMsg { partition, start, end, clean, forgotten }: HoldingMsg) -> Self {
+        let (partition, offsets) = (PartitionId::from_bits(partition), Offset(start)..Offset(end));
+        Self { partition, offsets, clean: Offset(clean), forgotten: Offset(forgotten) }
     }
 }

@@ -185,8 +185,15 @@ impl<'a> Puller<'a> {
         // Until the first batch of a reply, no limit can be the reason that a span got none.
         let first_filled = stocks.iter().position(|stock| stock.len > 0).unwrap_or(stocks.len());
         let next = |(place, (asked, stock)): (usize, (&Asked, Stock))| {
-            let (Holding { partition, offsets, .. }, batches) =
+            let (Holding { partition, offsets, forgotten, .. }, batches) =
                 (&asked.holding, body.split_to(stock.len as usize));
+            // The source has got an old disk back, and has not compacted again yet.
+            if stock.end > asked.end.0 && asked.from.0.max(stock.compacted).max(stock.forgotten) < forgotten.0
+            {
+                let cause = format!("node {} may hold aborted records of partition {partition}", source.node);
+                self.outcome.failure = Some(io::Error::other(cause));
+                return Ok(Next::AskAnother);
+            }
             if stock.end > asked.end.0 && !self.take(source, asked, stock, batches)? {
                 return Ok(Next::AskAgain);
             }
@@ -305,6 +312,7 @@ mod tests {
                 partition: PartitionId::from_bits(1),
                 offsets: Offset(start)..Offset(30),
                 clean: Offset(0),
+                forgotten: Offset(0),
             };
             check_offsets(&bytes.clone().freeze(), &holding, Offset(end)).is_ok()
         };

@@ -85,5 +85,6 @@ fn stock(core: &Core, state: &State<dyn Machine>, span: &Span) -> Stock {
     let begun = copies.begun.get(&partition).map(|begun| begun.clean);
     let clean = claimed.as_ref().map(|holding| holding.clean).max(begun).unwrap_or(Offset(0));
     let (compacted, swept, is_claimed) = (compacted.0, swept.0, claimed.is_some());
-    Stock { end: end.0, clean: clean.0, is_claimed, compacted, swept, ..Stock::default() }
+    let forgotten = claimed.map_or(0, |holding| holding.forgotten.0);
+    Stock { end: end.0, clean: clean.0, is_claimed, compacted, swept, forgotten, ..Stock::default() }
 }

@@ -32,7 +32,12 @@ impl Journal {
     }
 
     pub fn whole(&self) -> Holding {
-        Holding { partition: PARTITION, offsets: self.start..self.end, clean: self.clean }
+        Holding {
+            partition: PARTITION,
+            offsets: self.start..self.end,
+            clean: self.clean,
+            forgotten: Offset(0),
+        }
     }
 
     fn decode(&mut self, mut state: &[u8]) {

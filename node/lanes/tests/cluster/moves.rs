@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use loglane_lanes::{Lane, Pace, Replica};
+use loglane_lanes::{Holding, Lane, Pace, Replica};
 use loglane_records::{LaneId, Offset};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -117,6 +117,15 @@ async fn a_copy_that_ends_below_the_clean_offset_or_the_start_is_pulled_again() 
     moving.adopt().await;
     moving.assert_whole(3).await;
     assert_eq!(moving.written_records(3), 47);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_may_hold_forgotten_aborted_records_is_no_source() {
+    let moving = Move::begin(8).await;
+    let holding = Holding { forgotten: Offset(5), ..moving.cluster.node(0).lane.lock().whole() };
+    let (host, nodes) = (&moving.cluster.node(3).host, ids(&NODES));
+    assert!(host.copy(TARGET, LANE, &nodes, &[holding], Pace::Urgent).await.is_err());
+    assert_eq!(moving.copied(3), 0);
 }
 
 #[tokio::test(start_paused = true)]

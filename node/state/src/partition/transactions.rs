@@ -67,6 +67,11 @@ impl Partition {
         self.open.first_key_value().map(|(&first, &producer)| Open { producer, first })
     }
 
+    /// The aborted transactions that end under this offset are no longer listed.
+    pub fn forgotten(&self) -> Offset {
+        self.forgotten
+    }
+
     pub fn aborts(&self) -> &Aborts {
         &self.aborts
     }
