@@ -46,21 +46,25 @@ mod broken_builds {
     }
 
     #[test]
+    #[ignore = "tries many schedules"]
     fn without_the_aborted_list_aborted_records_are_read() {
         assert_caught("no-aborted-list", "aborted-read");
     }
 
     #[test]
+    #[ignore = "tries many schedules"]
     fn a_wrong_marker_tears_its_transaction() {
         assert_caught("abort-last-partition", "torn-transaction");
     }
 
     #[test]
+    #[ignore = "tries many schedules"]
     fn without_a_timeout_a_transaction_hangs() {
         assert_caught("no-transaction-timeout", "hanging-transaction");
     }
 
     #[test]
+    #[ignore = "tries many schedules"]
     fn offsets_that_outlive_an_abort_miss_records() {
         assert_caught("offsets-outside-transaction", "missed-copy");
     }

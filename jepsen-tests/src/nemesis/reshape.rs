@@ -21,7 +21,11 @@ impl Strike<'_> {
         match self.fault {
             Fault::Join if members.len() < run.plan.nodes as usize + MOST_ADDED => self.join().await?,
             Fault::Join | Fault::Decommission if members.len() > run.plan.replicas => {
-                let node = members[self.random.usize(..members.len())];
+                // Clients know only the founders' addresses, so the last of those stays.
+                let is_founder = |node: &&NodeId| **node <= run.plan.nodes;
+                let may_lose_one = members.iter().filter(is_founder).count() > 1;
+                let spare = Vec::from_iter(members.iter().filter(|node| may_lose_one || !is_founder(node)));
+                let node = *spare[self.random.usize(..spare.len())];
                 self.decommission(node).await;
             }
             Fault::Decommission => self.join().await?,
