@@ -66,11 +66,8 @@ func (o *operator) inspectTransactions() {
 	o.tool(transactionsTool, fmt.Sprint("abort", partition, " --start-offset ", stuck.Offset), "^$")
 	o.tool(consoleTool, read+"60000", "^first\nlast\n")
 
-	o.readTransactionLog(o.topic+".first", fmt.Sprintf(`"transactionalId":"TOPIC\.first".*"transactionStatus":%d`, completeCommit))
+	o.readTransactionLog(o.topic+".first", `"transactionalId":"TOPIC\.first".*"transactionStatus":"CompleteCommit"`)
 }
-
-// completeCommit is the number of that state in the transactions topic.
-const completeCommit = 4
 
 // readTransactionLog puts an id's partition of the transactions topic through Kafka's formatter.
 func (o *operator) readTransactionLog(id, pattern string) {
