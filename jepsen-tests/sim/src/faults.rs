@@ -12,6 +12,7 @@ use loglane_broker::Broker;
 use loglane_checkers::Fault;
 use loglane_io::SimDisk;
 use loglane_records::NodeId;
+use tokio::sync::RwLock;
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Death, Node};
@@ -21,6 +22,7 @@ use crate::world::pause;
 /// The last fault starts this far into the run at the latest.
 const SPAN_MS: u64 = 4000;
 const LASTING_MS: std::ops::Range<u64> = 50..1500;
+const GREETING: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -81,12 +83,15 @@ struct Nemesis<'a> {
     /// Three replicas are promised to outlast the loss of one copy, and no more until it is made good.
     has_lost_a_copy: Cell<bool>,
     has_joined: Cell<bool>,
+    /// Every other fault holds it for reading. A restored disk is promised to be found out only if it can reach
+    /// the peers that saw its lost writes, so it comes back between faults.
+    calm: RwLock<()>,
 }
 
 /// Returns once every fault is over.
 pub async fn inflict(cluster: &Rc<Cluster>) {
-    let (busy, has_lost_a_copy, has_joined) = Default::default();
-    let nemesis = &Nemesis { cluster, busy, has_lost_a_copy, has_joined };
+    let (busy, has_lost_a_copy, has_joined, calm) = Default::default();
+    let nemesis = &Nemesis { cluster, busy, has_lost_a_copy, has_joined, calm };
     let strike = |_| async move {
         pause(100..SPAN_MS).await;
         let kind = KINDS[fastrand::usize(..KINDS.len())];
@@ -105,6 +110,7 @@ pub async fn inflict(cluster: &Rc<Cluster>) {
 impl Nemesis<'_> {
     async fn strike(&self, kind: Kind, lasting: Duration, excuses_outage: bool) {
         let world = &self.cluster.world;
+        let _unrest = if matches!(kind, Kind::Restore) { None } else { Some(self.calm.read().await) };
         let (began, mut nodes) = (world.now(), self.cluster.nodes());
         fastrand::shuffle(&mut nodes);
         tracing::info!(?kind, first = %nodes[0].id, "a fault begins");
@@ -210,8 +216,14 @@ impl Nemesis<'_> {
                 };
                 let backup = self.while_halted(nodes, Death::Kill, Duration::ZERO, back_up).await;
                 pause(500..1500).await;
-                let restore = || node.replace_volume(backup.restart_process(), Some(&files));
-                self.while_halted(nodes, Death::Kill, lasting, restore).await;
+                cluster.halt(nodes, Death::Kill).await;
+                node.replace_volume(backup.restart_process(), Some(&files));
+                sleep(lasting).await;
+                let _calm = self.calm.write().await;
+                // Peers that have just been started again open their stores first.
+                sleep(GREETING).await;
+                cluster.boot(node);
+                sleep(GREETING).await;
             }
             _ => unreachable!("{kind:?} does not strike a node"),
         }

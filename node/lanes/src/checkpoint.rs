@@ -15,9 +15,6 @@ use crate::lane::Core;
 use crate::node::Node;
 use crate::raft::LogId;
 
-/// Its rows hold the peers' marks. It has no Raft group.
-pub(crate) const ROSTER_LANE: LaneId = LaneId(u32::MAX);
-
 const ROUND: Duration = Duration::from_millis(100);
 /// Bounds what recovery replays, and so what openraft reads into memory to apply again.
 const EVERY_BYTES: u64 = 128 << 20;
@@ -109,8 +106,8 @@ pub(crate) async fn take(node: &Node) -> Result<Vec<(LaneId, Option<LogId>)>, lo
     let mut checkpoint = node.store.checkpoint().await;
     let mut capture = |core: &Core| core.shared.state.lock().capture(&core.shared.store, &mut checkpoint);
     let covered = node.cores().iter().map(|core| (core.id, capture(core))).collect();
-    let marks = node.link.roster.lock().rows().into_iter().map(|(key, value)| (key, Some(value))).collect();
-    checkpoint.capture(&node.store.lane(ROSTER_LANE), marks);
+    let marks = node.link.roster.lock().marks.rows().map(|(key, value)| (key, Some(value))).collect();
+    checkpoint.capture(&node.store.lane(LaneId::ROSTER), marks);
     checkpoint.commit().await?;
     Ok(covered)
 }

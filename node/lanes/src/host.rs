@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use crate::checkpoint::{self, ROSTER_LANE};
+use crate::checkpoint;
 use crate::identity::Manifest;
 use crate::lane::Core;
 use crate::link::Target;
@@ -150,7 +150,7 @@ impl Host {
 
     /// Stops this node's replica of a retired data lane, if it is open, and deletes all that it stored.
     pub async fn close_lane(&self, id: LaneId) -> io::Result<()> {
-        if [LaneId::CONTROL, ROSTER_LANE].contains(&id) || !self.node.store.lanes().contains(&id) {
+        if [LaneId::CONTROL, LaneId::ROSTER].contains(&id) || !self.node.store.lanes().contains(&id) {
             return Ok(());
         }
         // On a task of its own, so that a caller who gives up leaves no lane half closed.

@@ -11,9 +11,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use crate::checkpoint::{self, ROSTER_LANE};
+use crate::checkpoint;
 use crate::identity::{DataDir, Identity};
 use crate::lane::Core;
+use crate::link::marks::Marks;
 use crate::link::roster::Roster;
 use crate::link::{self, Link};
 use crate::transfer::throttle::Throttle;
@@ -72,8 +73,9 @@ impl Node {
             }
             opened => opened?,
         };
-        let recovered = roster.recover(store.progress(), store.lane(ROSTER_LANE).rows()?);
-        recovered.map_err(|source| StartError::Checkpoint { lane: ROSTER_LANE, source })?;
+        let marks = Marks::recover(store.lane(LaneId::ROSTER).rows()?, store.memo().as_deref());
+        let marks = marks.map_err(|source| StartError::Checkpoint { lane: LaneId::ROSTER, source })?;
+        roster.recover(store.progress(), marks);
         let link = Arc::new(Link::new(roster, dir, config.network, store.clone()));
         let (throttle, lost, lanes, service) = Default::default();
         Ok(Self {

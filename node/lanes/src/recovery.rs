@@ -13,7 +13,6 @@ use loglane_records::{LaneId, LogIndex, NodeId};
 use loglane_store::{LaneStore, Store};
 use openraft::{EntryPayload, LogIdOptionExt};
 
-use crate::checkpoint::ROSTER_LANE;
 use crate::identity::{DataDir, Identity, list};
 use crate::raft::{Membership, apply, codec};
 use crate::rescue::lacks_majority;
@@ -98,7 +97,7 @@ impl Recovery {
 
 async fn losses(store: &Store, written_off: &BTreeSet<Replica>) -> Result<Vec<LaneLoss>, StartError> {
     let mut losses = Vec::new();
-    for id in store.lanes().into_iter().filter(|&id| id != ROSTER_LANE) {
+    for id in store.lanes().into_iter().filter(|&id| id != LaneId::ROSTER) {
         let lane = store.lane(id);
         let membership = last_membership(&lane).await?;
         if let Some(voters) = membership.get_joint_config().iter().find(|it| lacks_majority(it, written_off))

@@ -62,6 +62,8 @@ number! {
 impl LaneId {
     /// The lane that holds the cluster's metadata.
     pub const CONTROL: Self = Self(0);
+    /// It has no Raft group. Under it a node stores how far it has seen its peers come.
+    pub const ROSTER: Self = Self(u32::MAX);
 }
 
 impl From<Term> for LeaderEpoch {

@@ -28,7 +28,8 @@ impl LaneLogs {
                 self.lane(lane).push(Slot { id, at, len: payload.len() as u32 });
             }
             Frame::Vote(lane) => {
-                self.progress += 1;
+                // Or two idle nodes would note each other's memos for ever.
+                self.progress += u64::from(lane != LaneId::ROSTER);
                 self.lane(lane).vote = Some(Bytes::copy_from_slice(payload));
             }
             Frame::Truncate(lane, from) => self.lane(lane).truncate(from),

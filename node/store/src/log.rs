@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bytes::Bytes;
 use loglane_io::{BLOCK, Stage};
+use loglane_records::LaneId;
 use tokio::time::Instant;
 
 use crate::frame::{Frame, HEADER_BYTES, Header, Payload, Salt};
@@ -31,6 +33,8 @@ pub(crate) struct Log {
     pub durable: Position,
     /// Bytes appended for the lanes since the store was opened, with their padding.
     pub written_bytes: u64,
+    /// Goes out with the next group.
+    pub memo: Option<Bytes>,
     /// Whether the open group has a frame of a lane.
     is_counted: bool,
     /// Where the log has ended lately, and when.
@@ -57,6 +61,7 @@ impl Log {
             tail: Tail::new(options.tail_cache_bytes),
             durable: end,
             written_bytes: 0,
+            memo: None,
             is_counted: false,
             ends: [(Instant::now(), end)].into(),
             stopped: false,
@@ -134,6 +139,12 @@ impl Log {
         at
     }
 
+    pub fn append_memo(&mut self) {
+        if let Some(memo) = self.memo.take() {
+            self.append(Frame::Vote(LaneId::ROSTER), Payload::new(&memo));
+        }
+    }
+
     /// Has the writer call `waiter` once all that is appended is durable. If that will never be, gives it back.
     pub fn wait(&mut self, waiter: Waiter) -> Option<Waiter> {
         if self.stopped {
@@ -151,6 +162,7 @@ impl Log {
     /// The next group to write, if it has at least `min_bytes` or can grow no more.
     pub fn take_group(&mut self, min_bytes: usize) -> Option<Group> {
         if self.full.is_empty() && self.open.len() >= min_bytes {
+            self.append_memo();
             self.close_group();
         }
         self.full.pop_front()

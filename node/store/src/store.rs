@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use loglane_io::{BLOCK, Disk, offload};
 use loglane_records::LaneId;
 use parking_lot::{Mutex, RwLock};
@@ -197,6 +198,17 @@ impl Store {
     /// How many entries and votes have ever been synced. It never goes back, even across a crash.
     pub fn progress(&self) -> u64 {
         self.shared.progress.load(Ordering::Acquire)
+    }
+
+    /// Replaces the memo, a few bytes that cost no sync of their own: they go out with the next group, or
+    /// else within a quarter of a second.
+    pub fn set_memo(&self, memo: Bytes) {
+        self.shared.log.lock().memo = Some(memo);
+    }
+
+    /// The last memo that went into the log.
+    pub fn memo(&self) -> Option<Bytes> {
+        self.lane(LaneId::ROSTER).vote()
     }
 
     /// How many bytes have been appended since the store was opened.

@@ -126,6 +126,9 @@ impl Writer {
                 }
                 () = shared.wake_writer.notified() => {}
                 _ = ticks.tick() => {
+                    if shared.room.has(0) {
+                        shared.log.lock().append_memo();
+                    }
                     shared.log.lock().note_time();
                     let end = shared.log.lock().end();
                     if std::mem::replace(&mut end_at_tick, end) == end && self.writes.is_empty() {

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tracing::info;
 
+use super::marks::Boot;
 use super::message::{Channel, Message};
-use super::roster::Boot;
 use super::wire::Wire;
 use super::{Line, Link, Peer, Request};
 
@@ -27,7 +27,11 @@ async fn redial(link: &Link, peer: &Peer, channel: Channel) {
     let mut pause = FIRST_PAUSE;
     loop {
         let redial = peer.redial.notified();
-        if let Some((wire, boot)) = link.dial(peer, channel, pause == LONGEST_PAUSE).await {
+        let dialled = link.dial(peer, channel, pause == LONGEST_PAUSE).await;
+        link.unasked.send_if_modified(|unasked| unasked.remove(&peer.node));
+        if let Some((wire, boot)) = dialled
+            && link.is_cleared().await
+        {
             let (requests, queue) = mpsc::unbounded_channel();
             *peer.line(channel).lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
             link.directory.touch();

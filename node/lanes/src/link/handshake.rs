@@ -1,20 +1,24 @@
 //! The exchange of hellos that opens a connection, and what this node does about its outcome.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tracing::{info, warn};
 
+use super::marks::Boot;
 use super::message::{Channel, Header, Hello, Message};
 use super::network::Network;
-use super::roster::{Boot, Roster, Verdict};
+use super::roster::{Roster, Verdict};
 use super::wire::{Event, Wire, garbled};
 use super::{Link, Peer};
 use crate::book::Book;
 use crate::{Fatal, Replica};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long after its start a node waits to be judged by a peer that neither answers nor refuses.
+const VERDICT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) async fn introduce(
     network: &dyn Network,
@@ -48,7 +52,7 @@ impl Link {
         // Not from `self.founded`, which is written with the roster locked.
         let (was_founded, address, boots) = {
             let roster = self.roster.lock();
-            (roster.identity.founded, roster.address(to.node)?, roster.last_boots(to.node))
+            (roster.identity.founded, roster.address(to.node)?, roster.marks.last_boots(to.node))
         };
         let exchange = introduce(&*self.network, &address, || self.roster.lock().hello(channel));
         let Ok(Ok((mut wire, hello))) = timeout(HANDSHAKE_TIMEOUT, exchange).await else {
@@ -63,8 +67,9 @@ impl Link {
             return None;
         }
         // A slow answer from before a restart would be taken for that of a disk that has gone back.
-        let is_overtaken =
-            |roster: &Roster| roster.last_boots(to.node) != boots && roster.judge(&hello) == Verdict::Behind;
+        let is_overtaken = |roster: &Roster| {
+            roster.marks.last_boots(to.node) != boots && roster.judge(&hello) == Verdict::Behind
+        };
         let verdict =
             self.change_identity(|roster| (!is_overtaken(roster)).then(|| roster.learn(&hello)))??;
         match &verdict {
@@ -105,6 +110,14 @@ impl Link {
             (verdict == Verdict::Member).then(|| (peer, hello.channel()))
         };
         timeout(HANDSHAKE_TIMEOUT, exchange).await.ok()?
+    }
+
+    /// Waits until every peer that can be reached has seen this node's hello, and says whether it may go on.
+    /// A disk that has gone back must not vote with one peer before another has had the time to expose it.
+    pub(super) async fn is_cleared(&self) -> bool {
+        let mut unasked = self.unasked.subscribe();
+        timeout_at(self.started + VERDICT_PATIENCE, unasked.wait_for(BTreeSet::is_empty)).await.ok();
+        !self.tasks.has_failed()
     }
 
     /// The address of a running node that has the caller's id, but neither its disk nor its address.

@@ -5,6 +5,7 @@ mod dial;
 #[cfg(test)]
 mod fuzz;
 mod handshake;
+pub(crate) mod marks;
 pub(crate) mod message;
 pub(crate) mod network;
 mod peers;
@@ -12,7 +13,7 @@ pub(crate) mod roster;
 mod serve;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,12 +22,14 @@ use loglane_records::{LaneId, NodeId};
 use loglane_store::Store;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admission::admit;
+use self::marks::Boot;
 use self::message::{Channel, Header, Message};
 use self::network::Network;
-use self::roster::{Boot, Roster};
+use self::roster::Roster;
 use self::wire::{Event, Frame, Wire};
 use crate::directory::Directory;
 use crate::identity::DataDir;
@@ -45,6 +48,9 @@ pub(crate) struct Link {
     pub tasks: Tasks,
     peers: RwLock<BTreeMap<NodeId, Arc<Peer>>>,
     book_changed: Notify,
+    started: Instant,
+    /// The peers that have not been dialled since then.
+    unasked: watch::Sender<BTreeSet<NodeId>>,
     network: Arc<dyn Network>,
     pub store: Store,
 }
@@ -102,6 +108,8 @@ impl Link {
         let (directory, (tasks, peers, book_changed)) = (Directory::new(me.node), Default::default());
         Self {
             me,
+            started: Instant::now(),
+            unasked: watch::Sender::new(roster.peers()),
             roster: roster.into(),
             founded,
             directory,
@@ -175,7 +183,10 @@ impl Link {
                     if roster.identity.book.bars(peer.replica) {
                         return Err(std::io::Error::other("it is out of the cluster"));
                     }
-                    roster.note_progress(peer, header.progress);
+                    // Whatever this node stores because of the frame takes the mark to the disk with it.
+                    if roster.marks.advance(peer, header.progress) {
+                        self.store.set_memo(roster.marks.memo());
+                    }
                     if let Some(message) = header.message {
                         return Ok((header.id, LaneId(header.lane), (message, body)));
                     }

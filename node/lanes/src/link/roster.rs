@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use bytes::Buf;
 use loglane_records::NodeId;
-use loglane_store::Row;
 
+use super::marks::Marks;
 use super::message::{Channel, Hello, VERSIONS};
 use crate::book::{Book, BookMsg};
 use crate::identity::{Identity, Manifest};
-use crate::{BadRow, Fatal, Replica, StartError};
+use crate::{Fatal, Replica, StartError};
 
 /// How often in one start a node corrects its entry in the book before it concludes that another node is
 /// running with its id. The one that was there first holds out longer.
@@ -30,27 +29,7 @@ pub(crate) struct Roster {
     boot: u64,
     boot_progress: u64,
     met: BTreeMap<NodeId, Hello>,
-    marks: BTreeMap<Replica, Mark>,
-}
-
-/// One start of one peer.
-#[derive(Clone, Copy)]
-pub(crate) struct Boot {
-    pub replica: Replica,
-    number: u64,
-}
-
-impl From<&Hello> for Boot {
-    fn from(hello: &Hello) -> Self {
-        Self { replica: Replica::from_bits(hello.replica), number: hello.boot }
-    }
-}
-
-/// How far a peer's disk is known to have come, and which start of it said so.
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    boot: u64,
-    progress: u64,
+    pub marks: Marks,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -148,32 +127,14 @@ impl Roster {
     }
 
     /// Takes in what recovery found.
-    pub fn recover(&mut self, progress: u64, rows: Vec<Row>) -> Result<(), BadRow> {
-        self.boot_progress = progress;
-        for (key, value) in rows {
-            let replica = Replica::from_bits((&key[..]).try_get_u64().map_err(BadRow::new)?);
-            let mut value = &value[..];
-            let mut field = || value.try_get_u64().map_err(BadRow::new);
-            self.marks.insert(replica, Mark { progress: field()?, boot: field()? });
-        }
-        Ok(())
+    pub fn recover(&mut self, progress: u64, marks: Marks) {
+        (self.boot_progress, self.marks) = (progress, marks);
     }
 
     /// Whether nothing is to be had from the node any more.
     pub fn is_gone(&self, node: NodeId) -> bool {
         let book = &self.identity.book;
         book.gone.contains(&node) || (book.entries.contains_key(&node) && book.replica(node).is_none())
-    }
-
-    /// The peers' marks, for a checkpoint.
-    pub fn rows(&self) -> Vec<Row> {
-        let row = |(replica, mark): (&Replica, &Mark)| {
-            (
-                replica.to_bits().to_be_bytes().to_vec(),
-                [mark.progress, mark.boot].map(u64::to_be_bytes).concat(),
-            )
-        };
-        self.marks.iter().map(row).collect()
     }
 
     pub fn hello(&self, channel: Channel) -> Hello {
@@ -208,8 +169,7 @@ impl Roster {
         }
         let verdict = self.judge(answer);
         if verdict == Verdict::Behind {
-            // For good: catching up through a peer that remembers less would not undo the loss.
-            self.note_progress(Boot { number: 0, ..answer.into() }, u64::MAX);
+            self.marks.condemn(Replica::from_bits(answer.replica));
         }
         verdict
     }
@@ -219,7 +179,6 @@ impl Roster {
             return Verdict::Stranger(reason);
         }
         let has_cluster = hello.founded || !hello.cluster_id.is_empty();
-        let mark = self.marks.get(&Replica::from_bits(hello.replica)).copied().unwrap_or_default();
         match &self.identity.manifest {
             // A node probes before it has opened its store, so a probe says nothing of its progress.
             _ if hello.channel() == Channel::Probe => Verdict::NotYet,
@@ -227,7 +186,7 @@ impl Roster {
                 Verdict::Stranger(format!("it belongs to cluster {:?}", hello.cluster_id))
             }
             _ if !(self.identity.founded && hello.founded) => Verdict::NotYet,
-            _ if mark.boot != hello.boot && hello.boot_progress < mark.progress => Verdict::Behind,
+            _ if self.marks.is_behind(hello) => Verdict::Behind,
             _ => Verdict::Member,
         }
     }
@@ -278,18 +237,6 @@ impl Roster {
         others()
             .find(|id| others().filter(|other| other == id).count() > self.peers().len().div_ceil(2))
             .map(String::as_str)
-    }
-
-    /// For each incarnation of the node, the start that was last heard to make progress.
-    pub fn last_boots(&self, node: NodeId) -> Vec<u64> {
-        self.marks.iter().filter(|(replica, _)| replica.node == node).map(|(_, mark)| mark.boot).collect()
-    }
-
-    pub fn note_progress(&mut self, peer: Boot, progress: u64) {
-        let mark = self.marks.entry(peer.replica).or_default();
-        if progress > mark.progress {
-            *mark = Mark { boot: peer.number, progress };
-        }
     }
 
     /// The lowest node makes a manifest once it has found every founder empty; the others take it from

@@ -9,8 +9,8 @@ use tokio::sync::Semaphore;
 use tokio::task::unconstrained;
 use tracing::warn;
 
+use super::marks::Boot;
 use super::message::{Channel, Message};
-use super::roster::Boot;
 use super::wire::Wire;
 use super::{Handler, Link};
 
@@ -34,7 +34,9 @@ pub(super) async fn listen(link: Arc<Link>, handler: Handler) {
         link.tasks.clone().spawn(async move {
             let Some((peer, channel)) = link.greet(&mut wire).await else { return };
             drop(place);
-            answer(&link, wire, peer, number, handler).await;
+            if link.is_cleared().await {
+                answer(&link, wire, peer, number, handler).await;
+            }
             if channel == Channel::Heartbeats {
                 link.directory.lose(peer.replica.node, number);
             }

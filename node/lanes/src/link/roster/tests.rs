@@ -1,4 +1,5 @@
 use super::*;
+use crate::link::marks::Boot;
 
 fn empty(node: i32) -> Roster {
     Roster::new(Identity::fresh(NodeId(node)), (1..=3).map(|n| (NodeId(n), n.to_string())).collect(), false)
@@ -6,7 +7,7 @@ fn empty(node: i32) -> Roster {
 
 fn restarted(roster: &Roster, progress: u64) -> Roster {
     let mut next = Roster::new(roster.identity.clone(), roster.given.clone(), false);
-    next.recover(progress, roster.rows()).unwrap();
+    next.recover(progress, Marks::recover(roster.marks.rows().collect(), None).unwrap());
     next
 }
 
@@ -64,7 +65,7 @@ fn two_empty_founders_wait_for_the_third_and_join_its_cluster() {
 fn a_disk_that_went_back_is_refused_for_good_and_a_plain_restart_is_not() {
     let mut rosters = founded();
     let second = Boot::from(&rosters[1].hello(Channel::Heartbeats));
-    rosters[0].note_progress(second, 100);
+    rosters[0].marks.advance(second, 100);
     assert_eq!(greet(&mut rosters, 1, 0), Verdict::Member, "a reconnect within one boot");
 
     rosters[0] = restarted(&rosters[0], 0);
@@ -83,9 +84,9 @@ fn a_hello_from_before_a_restart_is_not_held_against_the_peer() {
     let stale = rosters[1].hello(Channel::Heartbeats);
     rosters[1] = restarted(&rosters[1], 500);
     let fresh = rosters[1].hello(Channel::Heartbeats);
-    rosters[0].note_progress((&fresh).into(), 600);
+    rosters[0].marks.advance((&fresh).into(), 600);
     assert_eq!(rosters[0].judge(&stale), Verdict::Behind);
-    rosters[0].note_progress((&stale).into(), 10);
+    rosters[0].marks.advance((&stale).into(), 10);
     assert_eq!(rosters[0].learn(&fresh), Verdict::Member);
 }
 
