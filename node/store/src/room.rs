@@ -62,8 +62,9 @@ impl Room {
         let (path, whole) = (self.dir.join(BALLAST), self.whole_ballast());
         if *ballast < whole && space.free_bytes >= self.reserve_bytes / 2 {
             let created = match self.disk.create(&path) {
-                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
-                _ => Ok(()),
+                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+                // Or a power cut could hand its space to whoever has filled the disk.
+                created => created.and_then(|_| self.disk.sync_dir(&self.dir)),
             };
             match created.and_then(|()| self.disk.allocate(&path, whole)).map_err(Error::io("grow", &path)) {
                 Ok(()) => space.free_bytes -= whole - std::mem::replace(&mut *ballast, whole),

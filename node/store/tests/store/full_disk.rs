@@ -70,6 +70,17 @@ async fn disk_that_another_program_has_filled_takes_endless_small_writes_and_a_r
 }
 
 #[tokio::test(start_paused = true)]
+async fn space_that_is_set_aside_outlasts_a_power_cut() {
+    for seed in 0..8 {
+        let mut rig = Rig::simulated(seed);
+        let store = rig.open().await;
+        rig.cut_power(store).await;
+        let files = rig.disk.list(rig.dir.path()).unwrap();
+        assert!(files.iter().any(|(name, len)| name == "reserve" && *len > 0), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn append_that_finds_no_room_at_all_waits_for_it() {
     let mut rig = small_disk();
     let store = rig.open().await;
