@@ -80,6 +80,7 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
     let (mut metrics, mut votes) = (core.raft.metrics(), core.raft.watch_vote_progress());
     let (mut in_sync, mut changes, mut is_calm) = (InSync::default(), core.link.directory.changes(), false);
     let (mut announced, mut membership, mut last_campaign) = (None, None, Instant::now());
+    let mut is_quiet = false;
     loop {
         let settled = core.shared.settled.notified();
         if let Err(error) = &metrics.borrow_and_update().running_state {
@@ -102,6 +103,12 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
             && announced.replace(term) != Some(term)
         {
             info!(lane = %core.id, %term, "leading");
+        }
+
+        // Heartbeats that reach only a minority keep it from voting, and the majority may need its votes.
+        if is_quiet != is_cut_off(&core) {
+            is_quiet = !is_quiet;
+            core.raft.runtime_config().heartbeat(!is_quiet);
         }
 
         let turn = turn_to_campaign(&core);
@@ -153,6 +160,17 @@ fn align_run(core: &Core) {
         state.proposals.start_run(term);
         core.shared.work.notify_one();
     }
+}
+
+/// Whether Raft calls this node the leader, though it has no lease and too few connections to get one.
+fn is_cut_off(core: &Core) -> bool {
+    let is_out_of_reach = |voters: &BTreeSet<u64>| {
+        let replicas = voters.iter().map(|&voter| Replica::from_bits(voter));
+        let reached = replicas.filter(|&it| it == core.link.me || core.link.reaches(Target::Replica(it)));
+        reached.count() <= voters.len() / 2
+    };
+    core.confirmation().is_some_and(|(term, _)| !core.has_lease(term, Duration::ZERO))
+        && core.metrics(|metrics| metrics.membership_config.get_joint_config().iter().any(is_out_of_reach))
 }
 
 /// How long until this follower should campaign, if the leader's connection has closed: there is nothing
@@ -270,7 +288,9 @@ impl Core {
         self.shared.change(|state| state.end_run());
         let mut changes = self.link.directory.changes();
         self.raft.trigger().transfer_leader(successor.to_bits()).await.ok();
-        let succeeded = |(): &()| self.link.directory.leadership(self.id).is_some_and(|new| new.term > term);
-        matches!(timeout(HANDOVER_PATIENCE, changes.wait_for(succeeded)).await, Ok(Ok(_)))
+        let next = || self.link.directory.leadership(self.id).filter(|new| new.term > term);
+        timeout(HANDOVER_PATIENCE, changes.wait_for(|()| next().is_some())).await.ok();
+        // A successor that reaches no majority loses its election, and this node may win the next.
+        next().is_some_and(|new| new.leader != self.link.me.node)
     }
 }

@@ -44,6 +44,24 @@ async fn an_isolated_leader_stops_leading_before_another_starts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_without_a_majority_frees_the_follower_that_the_others_need() {
+    let mut cluster = Cluster::found(11, KEEP_ALL, 5).await;
+    cluster.crash(&[1]).await;
+    cluster.switch.partition(&[0], &[3, 4]);
+    eventually("another node leads", || cluster.leader().is_some_and(|leader| leader != 0)).await;
+    // Node 2 may lead now, and then offers the lead to node 0, which cannot use it.
+    for _ in 0..30 {
+        cluster.write(1, 8).await;
+        sleep(Duration::from_secs(1)).await;
+    }
+
+    cluster.switch.heal();
+    cluster.boot(&[1]).await;
+    cluster.await_leader(0).await;
+    cluster.assert_whole(0).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_waits_for_a_synced_majority_and_not_for_more() {
     let mut cluster = Cluster::start(3, KEEP_ALL).await;
     cluster.disks[1].stall_syncs(true);
