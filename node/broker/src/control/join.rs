@@ -50,8 +50,8 @@ impl Broker {
     pub(super) async fn join(self: Arc<Self>) {
         let mut registered = pin!(self.register());
         if timeout(CATCH_UP_PATIENCE, &mut registered).await.is_err() {
-            // A node that has just joined has no part of the metadata yet, and would call every topic unknown.
-            if self.roster(&self.metadata()).ids().any(|node| node == self.node_id()) {
+            // A node that has just joined or lost its disk has no metadata, and would call every topic unknown.
+            if self.metadata().node(self.node_id()).is_some() {
                 tracing::warn!("not caught up with the cluster's metadata yet; serving what this node has");
                 self.control.stage.send_replace(Stage::Serving);
             }

@@ -42,6 +42,12 @@ impl Cluster {
 
     /// Starts nodes and waits until they are ready. One that is no founder joins through a running node.
     pub async fn start(&mut self, nodes: &[i32]) {
+        self.boot(nodes).await;
+        join_all(nodes.iter().map(|id| self.broker(*id).ready())).await;
+    }
+
+    /// The same without the wait.
+    pub async fn boot(&mut self, nodes: &[i32]) {
         for &id in nodes {
             self.disks.entry(id).or_insert_with(|| SimDisk::new(id as u64));
         }
@@ -66,9 +72,7 @@ impl Cluster {
         };
         let (host, me) = (host.unwrap(), Advertised { host: "localhost".into(), port: 9092 });
         let settings = Settings::parse([("offsets.topic.num.partitions", "5")]).unwrap();
-        let broker = Broker::start(host.clone(), settings, me).await.unwrap();
-        broker.ready().await;
-        (broker, host)
+        (Broker::start(host.clone(), settings, me).await.unwrap(), host)
     }
 
     /// Cuts the node's power.
@@ -76,6 +80,12 @@ impl Cluster {
         self.disks.entry(id).and_modify(|disk| *disk = disk.restart());
         let (broker, host) = self.running.remove(&id).unwrap();
         tokio::join!(broker.stop(), host.close());
+    }
+
+    /// Empties the disk of a node that is not running.
+    pub fn wipe(&mut self, id: i32) {
+        self.disks.remove(&id);
+        std::fs::remove_dir_all(self.root.path().join(id.to_string())).unwrap();
     }
 
     /// Writes off the `lost` nodes' disks on a survivor that is not running.

@@ -7,7 +7,7 @@ use loglane_broker::admin::{ClusterStatus, Decommission};
 use loglane_lanes::Fatal;
 use loglane_records::NodeId;
 use loglane_state::OFFSETS_TOPIC;
-use loglane_state::metadata::{Config, NewTopic, RefusalKind};
+use loglane_state::metadata::{Config, NewTopic, RefusalKind, TopicRef};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, PATIENCE, is_settled, topic};
@@ -79,6 +79,22 @@ async fn a_dead_node_is_replaced_by_a_new_one() {
     cluster.crash(2).await;
     load.round(&cluster).await;
     load.verify(&cluster).await;
+    cluster.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiped_founder_calls_no_topic_unknown_while_it_waits_for_the_metadata() {
+    let mut cluster = Cluster::of(3).await;
+    cluster.create(topic("t", 1, None)).await;
+    cluster.crash(1).await;
+    cluster.crash(2).await;
+    cluster.wipe(1);
+    cluster.boot(&[1]).await;
+
+    let (wiped, wanted) = (cluster.broker(1).clone(), [TopicRef::by_name("t")]);
+    assert!(timeout(Duration::from_secs(10), wiped.describe_topics(Some(&wanted), false)).await.is_err());
+    cluster.start(&[2]).await;
+    assert!(timeout(PATIENCE, wiped.describe_topics(Some(&wanted), false)).await.unwrap().topics[0].is_ok());
     cluster.stop().await;
 }
 
