@@ -1,6 +1,7 @@
 //! What clients do during a run.
 
 mod copier;
+mod echoes;
 mod grpc;
 mod librdkafka;
 mod members;

@@ -20,13 +20,12 @@ const LARGEST_BATCH: usize = 50;
 pub fn copy(mut client: Client, seat: usize) -> Result<()> {
     let run = client.run.clone();
     let protocol = if run.plan.seed.is_multiple_of(3) { "consumer" } else { "classic" };
-    let mut config = member_config(&run, protocol);
-    config.set("enable.auto.commit", "false");
     while client.block(200) {
         let Some(producer) = Instance::start(&client, &format!("copier-{seat}"), LONGEST_TRANSACTION)? else {
             continue;
         };
-        let consumer = Witness::consumer(&run, COPIER_GROUP, &mut config)?;
+        let mut config = member_config(&run, protocol);
+        let consumer = Witness::consumer(&run, COPIER_GROUP, config.set("enable.auto.commit", "false"))?;
         consumer.subscribe(&[QUEUE.name])?;
         let until = client.leaving_time();
         let mut copier = Copier { client: &mut client, seat, until, producer, consumer, batch: Vec::new() };

@@ -16,6 +16,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tokio::task::JoinSet;
 
+use super::echoes::Echoes;
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_topics};
@@ -106,6 +107,7 @@ pub struct Witness {
     group: String,
     /// The partitions that it has been given or has lost since this was last emptied.
     pub moved: Mutex<BTreeSet<Key>>,
+    echoes: Mutex<Echoes>,
 }
 
 impl ClientContext for Witness {}
@@ -113,8 +115,11 @@ impl ClientContext for Witness {}
 impl ConsumerContext for Witness {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let (Rebalance::Assign(partitions) | Rebalance::Revoke(partitions)) = rebalance else { return };
-        for partition in partitions.elements() {
-            let key = self.run.recorder.key(partition.topic(), partition.partition());
+        let partitions = partitions.elements();
+        let keys =
+            Vec::from_iter(partitions.iter().map(|it| self.run.recorder.key(it.topic(), it.partition())));
+        self.echoes.lock().rebalanced(&keys);
+        for key in keys {
             self.moved.lock().insert(key);
             if let Rebalance::Assign(_) = rebalance {
                 let group = Some(self.group.clone());
@@ -141,18 +146,22 @@ impl Witness {
             process,
             group: group.to_owned(),
             moved: Mutex::default(),
+            echoes: Mutex::default(),
         })?)
     }
 
     pub fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
-        let Self { run, process, .. } = &**consumer.context();
+        let Self { run, process, echoes, .. } = &**consumer.context();
         let message = consumer.poll(POLL)?.ok()?;
         let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
-        let records = vec![(message.offset(), payload::read(header, message.payload()))];
-        run.recorder.observe(
-            *process,
-            Action::Poll { key: run.recorder.key(message.topic(), message.partition()), records },
-        );
+        let key = run.recorder.key(message.topic(), message.partition());
+        let record = (message.offset(), payload::read(header, message.payload()));
+        if echoes.lock().is_echo(key, record) {
+            run.recorder
+                .say(format_args!("librdkafka repeats {record:?} to process {process} after a rebalance"));
+            return None;
+        }
+        run.recorder.observe(*process, Action::Poll { key, records: vec![record] });
         Some(message)
     }
 }
@@ -208,8 +217,8 @@ pub fn member_config(run: &Run, protocol: &str) -> ClientConfig {
 fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
     let run = client.run.clone();
     let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
-    let mut config = member_config(&run, protocol);
     while run.is_on() {
+        let mut config = member_config(&run, protocol);
         let consumer = Witness::consumer(&run, &format!("queue-{protocol}"), &mut config)?;
         consumer.subscribe(&topics)?;
         let until = client.leaving_time();
