@@ -16,6 +16,8 @@ use crate::{Broker, Error};
 /// Long enough for an election. Told "no leader", a client would back off for longer than that.
 const ELECTION_PATIENCE: Duration = Duration::from_millis(1500);
 const AUTO_CREATE_PATIENCE: Duration = Duration::from_secs(3);
+/// As long as Kafka goes on listing a broker that has fallen silent.
+const ABSENCE_PATIENCE: Duration = Duration::from_secs(9);
 
 /// Where Kafka clients reach this node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,6 +145,16 @@ impl Broker {
     pub async fn describe_cluster(&self) -> Cluster {
         self.caught_up().await;
         self.cluster()
+    }
+
+    /// Adds the nodes that were lost a moment ago. librdkafka destroys its handle of a broker that Metadata omits,
+    /// and a transactional producer that has it down as its group's coordinator then waits for it without a timeout.
+    pub fn add_lately_lost(&self, nodes: &mut Vec<Node>) {
+        let metadata = self.metadata();
+        nodes
+            .extend(metadata.nodes().filter(|it| self.host.may_be_alive(it.id(), ABSENCE_PATIENCE)).cloned());
+        nodes.sort_by_key(Node::id);
+        nodes.dedup_by_key(|node| node.id());
     }
 
     /// Describes the `wanted` topics, or all. It creates missing ones if both the caller and

@@ -43,6 +43,7 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
         wanted.as_ref().map(|all| all.iter().filter(|_| valid).map(Wanted::reference).collect());
     let mut described =
         cx.caller.describe_topics(cx.broker, refs.as_deref(), request.allow_auto_topic_creation).await;
+    cx.broker.add_lately_lost(&mut described.cluster.nodes);
     described.cluster.nodes = described.cluster.nodes.drain(..).map(|node| cx.reachable(node)).collect();
 
     let partitions: usize = described.topics.iter().flatten().map(|topic| topic.lanes.len()).sum();

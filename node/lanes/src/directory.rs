@@ -1,11 +1,13 @@
 //! Who is alive and who leads each lane, as the nodes tell each other directly.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use loglane_records::{LaneId, NodeId, Term};
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::Replica;
 use crate::book::BookMsg;
@@ -26,11 +28,14 @@ pub(crate) struct Directory {
     own: watch::Sender<Status>,
     changes: watch::Sender<()>,
     me: NodeId,
+    started: Instant,
 }
 
 #[derive(Default)]
 struct View {
     peers: BTreeMap<NodeId, Presence>,
+    /// When each peer was last lost. `None` if it had said that it was stopping.
+    lost: BTreeMap<NodeId, Option<Instant>>,
     /// The lanes in which each peer waits for records.
     waiting: BTreeMap<NodeId, Vec<u32>>,
     leaders: FxHashMap<LaneId, Leadership>,
@@ -49,7 +54,8 @@ pub(crate) struct Presence {
 
 impl Directory {
     pub fn new(me: NodeId) -> Self {
-        Self { view: RwLock::default(), own: watch::Sender::default(), changes: watch::Sender::new(()), me }
+        let (view, own) = Default::default();
+        Self { view, own, changes: watch::Sender::new(()), me, started: Instant::now() }
     }
 
     pub fn leadership(&self, lane: LaneId) -> Option<Leadership> {
@@ -67,6 +73,11 @@ impl Directory {
 
     pub fn is_alive(&self, node: NodeId) -> bool {
         node == self.me || self.presence(node).is_some()
+    }
+
+    pub fn may_be_alive(&self, node: NodeId, patience: Duration) -> bool {
+        let lost = self.view.read().lost.get(&node).copied().unwrap_or(Some(self.started));
+        self.is_alive(node) || lost.is_some_and(|at| at.elapsed() < patience)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -142,7 +153,8 @@ impl Directory {
     /// The connection has closed; unless a newer one took its place, the peer is gone.
     pub fn lose(&self, node: NodeId, connection: u64) {
         self.update(|view| {
-            if view.peers.get(&node).is_some_and(|known| known.connection == connection) {
+            if let Some(known) = view.peers.get(&node).filter(|known| known.connection == connection) {
+                view.lost.insert(node, (!known.stopping).then(Instant::now));
                 view.peers.remove(&node);
                 view.replace_claims(node, &Status::default());
             }

@@ -248,6 +248,11 @@ impl Host {
         self.node.link.directory.is_alive(node)
     }
 
+    /// Whether the node is alive, or has been out of touch for less than `patience` and did not say that it stops.
+    pub fn may_be_alive(&self, node: NodeId, patience: Duration) -> bool {
+        self.node.link.directory.may_be_alive(node, patience)
+    }
+
     /// Changes when a leadership, a lane's members or a node's liveness may have.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.node.link.directory.changes()

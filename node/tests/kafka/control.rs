@@ -4,7 +4,9 @@ mod own {
     use std::collections::BTreeSet;
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use kafka_protocol::messages::{DeleteTopicsRequest, InitProducerIdRequest, MetadataRequest};
+    use kafka_protocol::messages::{
+        DeleteTopicsRequest, DescribeClusterRequest, InitProducerIdRequest, MetadataRequest,
+    };
 
     use crate::support::*;
 
@@ -88,7 +90,7 @@ mod own {
             );
         }
         let described = cluster.any().call(12, &metadata(&[&new.name]));
-        assert_eq!(described.brokers.len(), 2);
+        assert_eq!(cluster.any().call(0, &DescribeClusterRequest::default()).brokers.len(), 2);
         let partitions = &described.topics[0].partitions;
         assert!(partitions.iter().all(|p| p.replica_nodes.len() == 3 && p.offline_replicas == [3]));
         let preferring_it = partitions.iter().find(|p| p.replica_nodes[0] == 3).unwrap().partition_index;

@@ -99,6 +99,26 @@ async fn a_wiped_founder_calls_no_topic_unknown_while_it_waits_for_the_metadata(
 }
 
 #[tokio::test(start_paused = true)]
+async fn clients_hear_of_a_lost_node_for_a_while_but_not_of_one_that_has_stopped() {
+    let mut cluster = Cluster::of(3).await;
+    let listed = async |cluster: &Cluster| {
+        let mut nodes = cluster.broker(1).describe_cluster().await.nodes;
+        cluster.broker(1).add_lately_lost(&mut nodes);
+        Vec::from_iter(nodes.iter().map(|node| node.id().0))
+    };
+    sleep(Duration::from_secs(10)).await;
+    cluster.host(2).hand_over().await;
+    sleep(Duration::from_secs(1)).await;
+    cluster.crash(2).await;
+    cluster.crash(3).await;
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(listed(&cluster).await, [1, 3]);
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(listed(&cluster).await, [1]);
+    cluster.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_survivor_of_a_lost_majority_grows_back_into_a_whole_cluster() {
     let mut cluster = Cluster::of(3).await;
     cluster.create(topic("t", 4, None)).await;
