@@ -296,14 +296,18 @@ impl Core {
     }
 
     async fn ready(&self) {
-        self.await_turn().await;
         // Followers can commit without the leader's disk, so its backlog needs a bound of its own. The wait
         // ends: a run that makes no room is given up, and a leader whose disk stays behind hands over.
         let has_room = || {
             let proposals = &self.shared.state.lock().proposals;
             proposals.term().is_none() || (proposals.has_room() && !self.link.store.is_backlogged())
         };
-        self.wait_until(has_room).await;
+        // The lease can lapse during that wait. A write refused for it would be passed by those behind it.
+        self.await_turn().await;
+        while !has_room() {
+            self.wait_until(has_room).await;
+            self.await_turn().await;
+        }
     }
 
     async fn await_turn(&self) {

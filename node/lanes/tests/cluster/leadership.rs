@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use loglane_lanes::{Failure, NotLeader};
 use loglane_records::NodeId;
 use tokio::time::{Instant, sleep, timeout};
@@ -123,6 +124,28 @@ async fn a_leader_whose_own_disk_is_stuck_stops_taking_writes_and_hands_over() {
     cluster.disks[0].stall_syncs(false);
     cluster.await_leader(0).await;
     cluster.assert_whole(0).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_waited_for_room_also_waits_out_a_short_lapse_of_the_lease() {
+    let cluster = Cluster::start(11, KEEP_ALL).await;
+    let lane = &cluster.node(0).lane;
+    cluster.disks[0].stall_syncs(true);
+    while lane.ready().now_or_never().is_some() {
+        journal::draft(lane, 1, 100 << 10).unwrap().1.committed().await.unwrap();
+    }
+    let write = async {
+        lane.ready().await;
+        assert!(lane.lead().is_ok());
+    };
+    let lapse = async {
+        cluster.switch.partition(&[0], &[1, 2]);
+        eventually("the lease lapses", || lane.lead().is_err()).await;
+        cluster.disks[0].stall_syncs(false);
+        sleep(Duration::from_millis(60)).await;
+        cluster.switch.heal();
+    };
+    tokio::join!(biased; write, lapse);
 }
 
 #[tokio::test(start_paused = true)]
