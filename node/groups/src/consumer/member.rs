@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use loglane_assignors::Assignor;
 use loglane_coordination::Deadlines;
@@ -21,6 +21,8 @@ use crate::step::Step;
 
 /// What a member's three records are taken to occupy besides their names and partitions.
 const OVERHEAD_BYTES: usize = 256;
+/// Added to a KIP-848 member's rebalance timeout, for the answer that tells it and the heartbeat that reports.
+const TRANSIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Member {
     pub id: Arc<str>,
@@ -55,7 +57,11 @@ impl Member {
 
     /// Starts the rebalance timeout, unless it is running.
     pub fn expect_action(&mut self, step: &Step<'_>) {
-        self.act_by.get_or_insert(step.cx.now.instant + self.details.rebalance_timeout.max(MIN_PATIENCE));
+        let timeout = match self.details.rebalance_timeout {
+            own if self.is_stream() || self.details.classic.is_some() => own.max(MIN_PATIENCE),
+            own => own + TRANSIT,
+        };
+        self.act_by.get_or_insert(step.cx.now.instant + timeout);
     }
 
     pub fn deadline(&self) -> Instant {
