@@ -61,6 +61,10 @@ impl Heartbeat<'_> {
             "the rack id is empty"
         } else if names.any(|name| name.len() > MAX_STRING_BYTES) {
             "an id or a topic's name is too long"
+        } else if joins && self.rebalance_timeout.is_none() && self.owned.is_none() {
+            // librdkafka, unsubscribed in the middle of a revocation and then subscribed again, takes itself
+            // for a member still. An invalid request is fatal to it; on this error it joins properly.
+            return Err(Error::UnknownMember);
         } else if joins && self.rebalance_timeout.is_none() {
             "a member that joins must give its rebalance timeout"
         } else if joins && self.owned.as_ref().is_none_or(|owned| !owned.is_empty()) {
