@@ -66,6 +66,7 @@ var rows = []row{
 	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
 	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
 	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},
+	{name: "tls", alone: overTLS},
 	{name: "grpc", alone: throughGRPC, only: report.Loglane},
 	{name: "pipe", onCluster: pipe, only: report.Loglane},
 	{name: "rebalance", alone: rebalance, fixed: true},

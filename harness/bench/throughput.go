@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 
+	"loglane/harness/cluster"
 	"loglane/harness/wait"
 )
 
@@ -30,6 +31,15 @@ func (w workload) throughput(ctx context.Context, t *trial) error {
 				t.Record("share of the disk's rate, %", 100*bytesPerSecond*float64(t.cluster.Replicas())/t.diskRate)
 			}
 		}
+	})
+}
+
+// overTLS measures the standard workload with every connection encrypted, also those between the nodes.
+func overTLS(ctx context.Context, t *trial, options cluster.Options) error {
+	options.TLS = true
+	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
+		t.cluster = c
+		return standard.throughput(ctx, t)
 	})
 }
 

@@ -3,6 +3,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log"
 	"os"
@@ -34,6 +35,8 @@ type Options struct {
 	Settings []string
 	// Racks gives each node a rack of its own.
 	Racks bool
+	// TLS encrypts what clients and nodes send to a node. Of the clients, only those of Cluster.Client know of it.
+	TLS bool
 	// LightJVM gives Kafka a small heap and only the quick compiler, for runs that do not measure it.
 	LightJVM bool
 	// Unstarted leaves starting the nodes to the caller.
@@ -68,6 +71,8 @@ type Cluster struct {
 	names  atomic.Int64
 	lastID int32
 	proxy  proxy
+	// tls is nil in a cluster without it.
+	tls *tls.Config
 }
 
 // Run starts a cluster, calls use, and removes the cluster. A node that ends unasked cancels use's context and
@@ -96,6 +101,11 @@ func Run(ctx context.Context, options Options, use func(context.Context, *Cluste
 }
 
 func (c *Cluster) run(ctx context.Context, options Options, use func(context.Context, *Cluster) error) (err error) {
+	if options.TLS {
+		if c.tls, err = c.makeCertificates(ctx); err != nil {
+			return err
+		}
+	}
 	for range options.Nodes {
 		if _, err := c.addNode(); err != nil {
 			return err
@@ -164,8 +174,11 @@ func (c *Cluster) Name(prefix string) string {
 
 // Client returns a new franz-go client of the cluster.
 func (c *Cluster) Client(options ...kgo.Opt) (*kgo.Client, error) {
-	seeds := kgo.SeedBrokers(strings.Split(c.Bootstrap(), ",")...)
-	return kgo.NewClient(append([]kgo.Opt{seeds, c.bound}, options...)...)
+	return c.clientOf(strings.Split(c.Bootstrap(), ","), options...)
+}
+
+func (c *Cluster) clientOf(seeds []string, options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(seeds...), c.bound, kgo.DialTLSConfig(c.tls)}, options...)...)
 }
 
 // keepLogs moves the logs out of the cluster's directory and shows how each ends.

@@ -61,13 +61,19 @@ func configureKafka(ctx context.Context, c *Cluster) error {
 func kafkaSettings(c *Cluster, node *Node) []string {
 	replicas := c.Replicas()
 	majority := replicas/2 + 1
-	return []string{
+	protocol, security := "PLAINTEXT", []string(nil)
+	if c.options.TLS {
+		protocol, security = "SSL", c.kafkaTLSSettings()
+	}
+	return append(security,
 		"process.roles=broker,controller",
 		fmt.Sprint("node.id=", node.ID),
-		"log.dirs=" + node.DataDir,
-		fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", node.Address, node.peer),
+		"log.dirs="+node.DataDir,
+		fmt.Sprintf("listeners=%s://%s,CONTROLLER://%s", protocol, node.Address, node.peer),
+		fmt.Sprintf("listener.security.protocol.map=%[1]s:%[1]s,CONTROLLER:%[1]s", protocol),
+		"inter.broker.listener.name="+protocol,
 		"controller.listener.names=CONTROLLER",
-		"controller.quorum.voters=" + c.list(func(n *Node) string { return fmt.Sprintf("%d@%s", n.ID, n.peer) }),
+		"controller.quorum.voters="+c.list(func(n *Node) string { return fmt.Sprintf("%d@%s", n.ID, n.peer) }),
 		fmt.Sprint("default.replication.factor=", replicas),
 		fmt.Sprint("min.insync.replicas=", majority),
 		fmt.Sprint("offsets.topic.replication.factor=", replicas),
@@ -77,12 +83,12 @@ func kafkaSettings(c *Cluster, node *Node) []string {
 		// The benchmark deletes topics to bound its use of the disk, so their files must go promptly.
 		"log.segment.delete.delay.ms=1000",
 		"log.initial.task.delay.ms=1000",
-	}
+	)
 }
 
 // listsItself fails until the controller has let the node in.
 func (n *Node) listsItself(ctx context.Context) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(n.Address), kgo.RequestRetries(0))
+	client, err := n.cluster.clientOf([]string{n.Address}, kgo.RequestRetries(0))
 	if err != nil {
 		return err
 	}

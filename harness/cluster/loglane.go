@@ -29,6 +29,9 @@ func (n *Node) configure(membership ...string) {
 		n.cluster.options.Binary, "serve", "--node-id", fmt.Sprint(n.ID), "--data-dir", n.DataDir,
 		"--kafka-listen", n.Address, "--grpc-listen", n.GRPC, "--peer-listen", n.peer, "--http-listen", n.http,
 	}, membership...)
+	if n.cluster.options.TLS {
+		n.command = append(n.command, n.cluster.loglaneTLSFlags()...)
+	}
 	for _, setting := range n.settings() {
 		n.command = append(n.command, "--set", setting)
 	}
@@ -90,12 +93,16 @@ func (n *Node) Metrics(ctx context.Context) (map[string]float64, error) {
 }
 
 func (n *Node) get(ctx context.Context, path string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.http+path, nil)
+	scheme := "http://"
+	if n.cluster.options.TLS {
+		scheme = "https://"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+n.http+path, nil)
 	if err != nil {
 		return "", err
 	}
 	request.Close = true
-	response, err := http.DefaultClient.Do(request)
+	response, err := (&http.Transport{TLSClientConfig: n.cluster.tls}).RoundTrip(request)
 	if err != nil {
 		return "", err
 	}

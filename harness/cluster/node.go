@@ -44,7 +44,7 @@ func (c *Cluster) addNode() (node *Node, err error) {
 		}
 	}
 	// The client ends with the run's context.
-	if node.client, err = kgo.NewClient(append(Eager(adminRetry), kgo.SeedBrokers(node.Address), c.bound)...); err != nil {
+	if node.client, err = c.clientOf([]string{node.Address}, Eager(adminRetry)...); err != nil {
 		return nil, err
 	}
 	c.Nodes = append(c.Nodes, node)

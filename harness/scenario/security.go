@@ -2,8 +2,6 @@ package scenario
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log"
@@ -18,20 +16,16 @@ import (
 
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
-	"loglane/harness/tools"
 	"loglane/harness/wait"
 )
 
 // secured is a cluster with TLS on every port. Its super user is root, and app may use what is named app-*.
-type secured struct {
-	*cluster.Cluster
-	tls *tls.Config
-}
+type secured struct{ *cluster.Cluster }
 
 // Security has Kafka's tools manage a user and its ACLs, and three clients log in as that user by SCRAM over TLS.
 func Security(ctx context.Context, options cluster.Options) error {
 	options = options.With("offsets.topic.num.partitions=3", "transaction.state.log.num.partitions=3")
-	options.Unstarted = true
+	options.TLS, options.Unstarted = true, true
 	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
 		s := &secured{Cluster: c}
 		for _, step := range []struct {
@@ -56,27 +50,11 @@ func Security(ctx context.Context, options cluster.Options) error {
 
 func (s *secured) path(name string) string { return filepath.Join(s.Dir, name) }
 
-func (s *secured) writeFiles(ctx context.Context) error {
-	request := "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc "
-	for _, arguments := range []string{
-		request + "-subj /CN=ca -keyout $ca.key -out $ca.pem",
-		request + "-subj /CN=node -keyout $node.key -out $node.pem -CA $ca.pem -CAkey $ca.key " +
-			"-addext basicConstraints=CA:false -addext subjectAltName=IP:" + strings.Split(s.Nodes[0].Address, ":")[0],
-	} {
-		fields := strings.Fields(arguments)
-		for at, field := range fields {
-			if name, isFile := strings.CutPrefix(field, "$"); isFile {
-				fields[at] = s.path(name)
-			}
-		}
-		if err := tools.Run(ctx, "openssl", fields...); err != nil {
-			return err
-		}
-	}
+func (s *secured) writeFiles() error {
 	properties := func(mechanism, module, user, password string) string {
 		return fmt.Sprintf("security.protocol=SASL_SSL\nssl.truststore.type=PEM\nssl.truststore.location=%s\nsasl.mechanism=%s\n"+
 			"sasl.jaas.config=org.apache.kafka.common.security.%s required username=%q password=%q;\n",
-			s.path("ca.pem"), mechanism, module, user, password)
+			s.AuthorityFile(), mechanism, module, user, password)
 	}
 	for name, text := range map[string]string{
 		"users":           "root:root-secret\n",
@@ -91,23 +69,14 @@ func (s *secured) writeFiles(ctx context.Context) error {
 }
 
 func (s *secured) start(ctx context.Context) error {
-	if err := s.writeFiles(ctx); err != nil {
+	if err := s.writeFiles(); err != nil {
 		return err
 	}
-	authority, err := os.ReadFile(s.path("ca.pem"))
-	if err != nil {
-		return err
-	}
-	s.tls = &tls.Config{RootCAs: x509.NewCertPool()}
-	s.tls.RootCAs.AppendCertsFromPEM(authority)
 	for _, node := range s.Nodes {
-		node.Wrapper = []string{
-			"env", "LOGLANE_TLS_CERT=" + s.path("node.pem"), "LOGLANE_TLS_KEY=" + s.path("node.key"),
-			"LOGLANE_PEER_TLS_CA=" + s.path("ca.pem"), "LOGLANE_SUPER_USERS=" + s.path("users"),
-		}
-		if err := node.Launch(); err != nil {
-			return err
-		}
+		node.Wrapper = []string{"env", "LOGLANE_SUPER_USERS=" + s.path("users")}
+	}
+	if err := cluster.Start(ctx, s.Nodes...); err != nil {
+		return err
 	}
 	root, err := s.login("root", "root-secret")
 	if err != nil {
@@ -130,7 +99,7 @@ func (s *secured) start(ctx context.Context) error {
 
 func (s *secured) login(user, password string, options ...kgo.Opt) (*kgo.Client, error) {
 	login := kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism())
-	return s.Client(append(options, kgo.DialTLSConfig(s.tls), login)...)
+	return s.Client(append(options, login)...)
 }
 
 // tool runs one of Kafka's tools as a user.
@@ -194,7 +163,7 @@ func (s *secured) franz(ctx context.Context) error {
 func (s *secured) librdkafka(ctx context.Context) error {
 	for topic, want := range map[string]string{"app-librdkafka": "b'hello'", "payroll": "TRANSACTIONAL_ID_AUTHORIZATION_FAILED"} {
 		output, err := clients.LibrdkafkaEcho(ctx, topic, "bootstrap.servers="+s.Bootstrap(), "security.protocol=SASL_SSL",
-			"ssl.ca.location="+s.path("ca.pem"), "sasl.mechanism=SCRAM-SHA-512", "sasl.username=app", "sasl.password=app-secret")
+			"ssl.ca.location="+s.AuthorityFile(), "sasl.mechanism=SCRAM-SHA-512", "sasl.username=app", "sasl.password=app-secret")
 		if !strings.Contains(output, want) {
 			return fmt.Errorf("%s (%v): want %s in:\n%s", topic, err, want, output)
 		}
