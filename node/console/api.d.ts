@@ -136,6 +136,7 @@ export interface Cluster {
   partitions: number;
   underReplicatedPartitions: number;
   offlinePartitions: number;
+  rebalancing: boolean;
   format: number;
 }
 

@@ -14,7 +14,7 @@ import { topicsPage } from "./topics/list.js";
 import { topicPage } from "./topics/topic.js";
 import { closeDialog, drawDialog, toast } from "./ui/dialog.js";
 import { onKey, showKeys } from "./ui/keys.js";
-import { empty, notice } from "./ui/parts.js";
+import { button, empty, notice } from "./ui/parts.js";
 
 const SECTIONS = ["Groups", "Topics", "Cluster"];
 const NODE_PAUSE_MS = 5000;
@@ -74,7 +74,7 @@ function bar() {
     const props = { href: href([section]), "data-shortcut": section[0], "aria-current": section === current && "page" };
     return h("a", props, label);
   });
-  const tone = link.isDown ? "bad" : "good";
+  const tone = link.isDown || link.isLoggedOut ? "bad" : "good";
   return h(
     "header.bar",
     null,
@@ -92,9 +92,23 @@ function outage() {
   return notice("bad", `The node at ${location.host} does not answer`, text);
 }
 
+function loggedOut() {
+  const text = "The node no longer accepts your login. Its password may have been changed.";
+  return notice(
+    "warn",
+    "You are logged out",
+    text,
+    button("Log in", () => location.reload(), "primary"),
+  );
+}
+
 function draw() {
   document.title = `${page.title} · Loglane`;
-  const content = h("div.stack", { key: page, class: link.isDown && "stale" }, page.view());
+  const content = h(
+    "div.stack",
+    { key: page, class: link.isDown && "stale" },
+    link.isLoggedOut ? loggedOut() : page.view(),
+  );
   const main = h("main", { tabindex: -1 }, h("div.outage", { role: "alert" }, link.isDown && outage()), content);
   render(app, [bar(), main, toast()]);
   drawDialog();

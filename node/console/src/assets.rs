@@ -19,7 +19,7 @@ assets! {
     "base.css" "icon.svg" "main.js" "pages.css" "parts.css"
     "cluster/cluster.js"
     "groups/actions.js" "groups/group.js" "groups/health.js" "groups/list.js" "groups/members.js"
-    "groups/rebalances.js"
+    "groups/rebalances.js" "groups/spread.js"
     "lib/address.js" "lib/api.js" "lib/dom.js" "lib/format.js" "lib/live.js" "lib/protobuf.js"
     "topics/browse.js" "topics/list.js" "topics/produce.js" "topics/reader.js" "topics/record.js"
     "topics/records.js" "topics/topic.js" "topics/usage.js"

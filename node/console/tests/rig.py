@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from playwright.sync_api import Browser, sync_playwright
@@ -18,6 +19,7 @@ from playwright.sync_api import Browser, sync_playwright
 # Only a failing test waits this long.
 PATIENCE_S = 90
 POISON = b"poison"
+ADMIN, ADMIN_PASSWORD = "admin", "the password of admin"
 # Without these Chromium calls home.
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -43,15 +45,18 @@ class Record:
 class Cluster:
     binary: str
     nodes: list[Node]
+    data: Path
+    # What the command line needs to be let in.
+    login: tuple[str, ...] = ()
 
     @property
     def servers(self) -> str:
         return ",".join(node.kafka for node in self.nodes)
 
-    def run(self, *arguments: str) -> str:
+    def run(self, *arguments: str, stdin: str = "") -> str:
         """Runs a client command, and gives its output."""
-        command = [self.binary, *arguments, "--server", self.nodes[0].grpc, "--timeout", f"{PATIENCE_S}s"]
-        return subprocess.run(command, check=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True).stdout
+        command = [self.binary, *arguments, *self.login, "--server", self.nodes[0].grpc, "--timeout", f"{PATIENCE_S}s"]
+        return subprocess.run(command, check=True, input=stdin, stdout=subprocess.PIPE, text=True).stdout
 
     def create(self, topic: str, partitions: int, records: Iterable[Record] = ()) -> None:
         self.run("topic", "create", topic, "-p", str(partitions), "--if-not-exists")
@@ -122,22 +127,47 @@ def base_port() -> int:
 
 
 @contextmanager
+def launch(*command: str) -> Iterator[tuple[int, str]]:
+    """Runs a server. Gives its process id, and what it has said until it was ready."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            said = ""
+            while server.stdout and "is ready" not in said and (line := server.stdout.readline()):
+                said += line
+            assert "is ready" in said, f"{command} did not start: {said}"
+            yield server.pid, said
+        finally:
+            server.terminate()
+
+
+@contextmanager
 def start_cluster(*settings: str) -> Iterator[Cluster]:
     """Three nodes."""
     binary = os.environ["LOGLANE_BINARY"]
     with tempfile.TemporaryDirectory(prefix="loglane-console-") as data:
-        command = [binary, "dev", "--nodes=3", f"--base-port={base_port()}", f"--data-dir={data}"]
-        command += [f"--set={setting}" for setting in settings]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
-            try:
-                said = ""
-                while dev.stdout and "is ready" not in said and (line := dev.stdout.readline()):
-                    said += line
-                rows = re.findall(r"^\d +(\d+) +(\S+) +(\S+) +(http\S+)$", said, re.MULTILINE)
-                assert len(rows) == 3, f"the cluster did not start: {said}"
-                yield Cluster(binary, [Node(int(pid), kafka, grpc, http) for pid, kafka, grpc, http in rows])
-            finally:
-                dev.terminate()
+        flags = ["--nodes=3", f"--base-port={base_port()}", f"--data-dir={data}", *(f"--set={it}" for it in settings)]
+        with launch(binary, "dev", *flags) as (_, said):
+            rows = re.findall(r"^\d +(\d+) +(\S+) +(\S+) +(http\S+)$", said, re.MULTILINE)
+            yield Cluster(binary, [Node(int(pid), kafka, grpc, http) for pid, kafka, grpc, http in rows], Path(data))
+
+
+@contextmanager
+def start_secured() -> Iterator[Cluster]:
+    """One node with TLS and logins, which the command line reaches as its super user."""
+    binary, base = os.environ["LOGLANE_BINARY"], base_port()
+    kafka, grpc, peer, http = (f"127.0.0.1:{base + listener}" for listener in range(4))
+    with tempfile.TemporaryDirectory(prefix="loglane-console-") as data:
+        pem, key, users, password = (Path(data, name) for name in ("node.pem", "node.key", "users", "password"))
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=node".split()
+        uses = ["-addext", "basicConstraints=CA:false", "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(["openssl", *request, *uses, "-keyout", key, "-out", pem], check=True, capture_output=True)
+        users.write_text(f"{ADMIN}:{ADMIN_PASSWORD}")
+        password.write_text(ADMIN_PASSWORD)
+        flags = [f"--kafka-listen={kafka}", f"--grpc-listen={grpc}", f"--peer-listen={peer}", f"--http-listen={http}"]
+        flags += [f"--tls-cert={pem}", f"--tls-key={key}", f"--super-users={users}", f"--data-dir={data}/node"]
+        with launch(binary, "serve", "--log=warn", *flags) as (pid, _):
+            login = (f"--ca-file={pem}", f"--user={ADMIN}", f"--password-file={password}")
+            yield Cluster(binary, [Node(pid, kafka, grpc, f"https://{http}")], Path(data), login)
 
 
 @contextmanager

@@ -12,27 +12,36 @@ import { watch } from "../lib/live.js";
 import { badge, empty, figure, heading, loaded, meter, notice, panel } from "../ui/parts.js";
 import { pagedTable, rowLink } from "../ui/table.js";
 
-const MOVES_A_CALL = 200;
+const MOVES_A_CALL = 1000;
 const ROWS_A_PAGE = 10;
 /** Shares of a disk from which it stands out. */
 const [DISK_WARN, DISK_BAD] = [0.8, 0.9];
 
+/** What each stage of a move is called, and what it means for clients. @type {Record<string, [string, string]>} */
+const STAGES = {
+  copying: ["Copying", "clients use the old replicas"],
+  sealing: ["Switching", "clients wait a moment"],
+  adopted: ["Cleaning up", "clients use the new replicas"],
+};
+
 /** @param {{ topic: string, partition: number }} it */
-const partitionLink = ({ topic, partition }) => rowLink(href(["topics", topic]), `${topic} / ${partition}`);
+const partitionLink = ({ topic, partition }) =>
+  rowLink(href(["topics", topic, "records"], { partitions: partition }), `${topic} / ${partition}`);
 
 /** @type {Column<PartitionMove>[]} */
 const MOVE_COLUMNS = [
   { title: "Partition", kind: "main", cell: partitionLink },
-  { title: "From nodes", cell: (it) => replicas(it.fromReplicas, it.toReplicas, "warn") },
+  { title: "From nodes", kind: "minor", cell: (it) => replicas(it.fromReplicas, it.toReplicas, "warn") },
   { title: "To nodes", cell: (it) => replicas(it.toReplicas, it.fromReplicas, "info") },
-  { title: "Stage", cell: (it) => badge("info", it.stage) },
+  { title: "Stage", cell: stage },
 ];
 
 /** @type {Column<Damage & { node: number }>[]} */
 const DAMAGE_COLUMNS = [
   { title: "Partition", kind: "main", cell: partitionLink },
-  { title: "Node", kind: "number", cell: (it) => it.node },
-  { title: "Offsets", kind: "number", cell: (it) => `${number(it.startOffset)}–${number(it.endOffset - 1)}` },
+  { title: "On", kind: "minor", cell: (it) => `Node ${it.node}` },
+  { title: "First offset", kind: "number", cell: (it) => number(it.startOffset) },
+  { title: "Last offset", kind: "number", cell: (it) => number(it.endOffset - 1) },
 ];
 
 /** @param {AbortSignal} signal @returns {Page} */
@@ -47,8 +56,14 @@ export function clusterPage(signal) {
       badge: cluster.value && verdict(cluster.value),
       facts: cluster.value && `${cluster.value.clusterId} · data format ${cluster.value.format}`,
     }),
-    loaded(cluster, overview),
-    panel("Moves in progress", moveCount(moves.value), loaded(moves, moveList)),
+    loaded(cluster, (it) => [
+      ...overview(it),
+      panel(
+        "Moves in progress",
+        moveCount(moves.value),
+        loaded(moves, (listed) => moveList(listed, it.rebalancing)),
+      ),
+    ]),
   ];
   return { title: "Cluster", view };
 }
@@ -66,8 +81,12 @@ function overview(cluster) {
   const up = nodes.filter((node) => node.alive).length;
   const damage = nodes.flatMap(({ node, report }) => (report?.damage ?? []).map((it) => ({ ...it, node: node.id })));
   const headless = "Topics, settings and nodes cannot be changed until a majority of the voters is up.";
+  const healing =
+    "A node replaces them from another replica by itself. Where there is no good copy, a consumer that reaches " +
+    "them gets an error until it is moved past them.";
   return [
     cluster.controller === undefined && notice("bad", "No node leads the metadata", headless),
+    damage.length > 0 && notice("warn", "Some records are damaged on disk", healing),
     h(
       "dl.figures",
       null,
@@ -86,6 +105,7 @@ function overview(cluster) {
 function nodeHealth({ alive, report, draining, outOfSync }) {
   if (!alive) return badge("bad", "Down");
   if (!report) return badge("warn", "Not answering");
+  if (report.damage.length > 0) return badge("warn", "Damaged records");
   if (draining) return badge("info", "Draining");
   return outOfSync ? badge("warn", "Catching up") : badge("good", "Up");
 }
@@ -133,14 +153,21 @@ function replicas(nodes, others, tone) {
   return nodes.map((node) => h("span.replica", { class: others.includes(node) ? "plain" : tone }, node));
 }
 
+/** @param {PartitionMove} move */
+function stage(move) {
+  const [label, meaning] = STAGES[move.stage] ?? [move.stage, ""];
+  return [badge("info", label), h("span.muted.meaning.minor", null, meaning)];
+}
+
 /** @param {Moves | undefined} moves */
 function moveCount(moves) {
   if (!moves?.total) return "";
-  return `${moves.moves.length < moves.total ? `the first ${moves.moves.length} of ` : ""}${count(moves.total, "partition")}`;
+  return `${moves.moves.length < moves.total ? `the first ${number(moves.moves.length)} of ` : ""}${count(moves.total, "partition")}`;
 }
 
-/** @param {Moves} moves */
-function moveList({ moves }) {
+/** @param {Moves} moves @param {boolean} isRebalancing */
+function moveList({ moves }, isRebalancing) {
   if (moves.length > 0) return pagedTable(MOVE_COLUMNS, moves, ROWS_A_PAGE);
+  if (isRebalancing) return empty("Moves are due", "The cluster spreads its partitions once every node is up.");
   return empty("Nothing is moving", "Partitions move when a node joins or leaves, or when you reassign them.");
 }

@@ -7,19 +7,27 @@
 import { href, option } from "../lib/address.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { brief, count, duration, number, sentence, short } from "../lib/format.js";
+import { brief, count, duration, number, sentence, short, UNKNOWN } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { chart } from "../ui/chart.js";
 import { badge, button, figure, heading, loaded, notice, panel } from "../ui/parts.js";
 import { evict, seek } from "./actions.js";
-import { HEALTH, healthOf, healthOfFinding, isAtRisk, stallChooser, stalledAfterMs } from "./health.js";
-import { members, partitions } from "./members.js";
+import {
+  growth,
+  HEALTH,
+  healthOf,
+  healthOfFinding,
+  isAtRisk,
+  slowness,
+  stallChooser,
+  stalledAfterMs,
+} from "./health.js";
+import { members, partitions, tags } from "./members.js";
 import { rebalances } from "./rebalances.js";
+import { spread } from "./spread.js";
 
 const FINDINGS_SHOWN = 3;
 const CENTURY_MS = 100 * 365 * 86_400_000;
-/** The lag's direction is taken over this long. */
-const COURSE_MS = 30_000;
 
 /** @param {AbortSignal} signal @param {string} name @returns {Page} */
 export function groupPage(signal, name) {
@@ -50,6 +58,7 @@ export function groupPage(signal, name) {
       h("div.stack.findings", null, diagnosis(group, refresh)),
       figures(group),
       charts(group, history.value ?? []),
+      spread(group),
       members(group, (member) => evict(name, member, refresh)),
       h("div.halves", null, partitions(group), rebalances(group, history)),
     ]),
@@ -59,8 +68,12 @@ export function groupPage(signal, name) {
 
 /** @param {Group} group */
 function health(group) {
-  const hasLag = group.lag.records > 0 || group.partitions.some((it) => it.lag);
-  return healthOf(group.group.state, { ...group, members: group.members.length }, hasLag);
+  return healthOf(group.group.state, { ...group, members: group.members.length }, hasLag(group));
+}
+
+/** Whether the lag of any partition is known. @param {Group} group */
+function hasLag({ lag, partitions }) {
+  return lag.records > 0 || partitions.some((it) => it.lag);
 }
 
 /** @param {string} name @param {Group | undefined} group @param {() => void} refresh */
@@ -104,13 +117,20 @@ function diagnosis(group, refresh) {
     notices.push(notice("bad", HEALTH.atRisk.label, `At this pace, retention deletes unread records ${when}.`));
   }
   if (health(group) === HEALTH.behind && findings.length === 0) {
-    const text = `No partition has stood still for ${duration(stalledAfterMs())}, but the oldest unread record is`;
-    notices.push(notice("warn", HEALTH.behind.label, `${text} ${duration(lag.ageMs)} old.`));
+    const lead = `Behind, but no partition has stood still for ${duration(stalledAfterMs())}`;
+    notices.push(notice("warn", lead, [slowness(group.trend), furthest(group)]));
   }
   if (health(group) === HEALTH.lagUnknown) {
     notices.push(notice("plain", HEALTH.lagUnknown.label, "No partition has both a committed offset and a leader."));
   }
   return notices;
+}
+
+/** Where the oldest unread record is. @param {Group} group */
+function furthest(group) {
+  const it = group.partitions.find(({ lag }) => lag?.ageMs === group.lag.ageMs);
+  const owner = tags(group).get(it?.owner)?.name ?? "no member";
+  return it && ` The oldest unread record is on partition ${it.partition} of ${it.topic}, which ${owner} owns.`;
 }
 
 /** @param {Group} group @param {Finding} finding @param {() => void} refresh */
@@ -130,23 +150,23 @@ function remedies(group, { topic, partition, offset, memberId }, refresh) {
 function figures(group) {
   const { records, ageMs, overtakenInMs } = group.lag;
   const overtaken = overtakenInMs === undefined || overtakenInMs > CENTURY_MS ? "Never" : duration(overtakenInMs);
+  const known = (/** @type {string} */ value) => (hasLag(group) ? value : UNKNOWN);
+  const risk = isAtRisk(group.lag) ? "bad" : "plain";
   return h(
     "dl.figures",
     null,
-    figure("Lag", number(records), course(group)),
-    figure("Behind by", duration(ageMs), "the age of the oldest unread record"),
-    figure("Overtaken by retention", overtaken, "if things go on as they are", isAtRisk(group.lag) ? "bad" : "plain"),
+    figure("Lag", known(number(records)), hasLag(group) ? course(group) : "not known without a committed offset"),
+    figure("Behind by", known(duration(ageMs)), "the age of the oldest unread record"),
+    figure("Overtaken by retention", known(overtaken), "if things go on as they are", risk),
     figure("Members", number(group.members.length), `for ${count(group.partitionCount, "partition")}`),
   );
 }
 
 /** Where the lag is heading. @param {Group} group */
 function course({ trend, lag, findings }) {
-  const last = trend.at(-1);
-  const before = last && (trend.findLast((sample) => sample.timeMs <= last.timeMs - COURSE_MS) ?? trend[0]);
-  if (lag.records === 0 || !last || !before || before === last) return "records unread";
-  const perSecond = (1000 * (last.records - before.records)) / (last.timeMs - before.timeMs);
-  if (Math.abs(perSecond) < 0.1) return "records, steady";
+  const perSecond = growth(trend);
+  if (lag.records === 0 || perSecond === undefined) return "records unread";
+  if (perSecond === 0) return "records, steady";
   if (perSecond > 0) return `records, growing by ${short(perSecond)} a second`;
   // The other partitions' pace says nothing of one that is stuck.
   if (findings.length > 0) return `records, shrinking by ${short(-perSecond)} a second`;
@@ -155,6 +175,7 @@ function course({ trend, lag, findings }) {
 
 /** @param {Group} group @param {PastRebalance[]} history */
 function charts(group, history) {
+  if (!hasLag(group) && group.trend.every((sample) => sample.records === 0)) return null;
   const marks = history.map((rebalance) => rebalance.startedMs);
   const { tone: healthTone } = health(group);
   /** @type {Tone} */

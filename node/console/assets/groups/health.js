@@ -1,17 +1,19 @@
 // How a group is doing, in a word.
 
-/** @import { Finding, Lag } from "../../api.d.ts" */
+/** @import { Finding, Lag, LagSample } from "../../api.d.ts" */
 /** @import { Tone } from "../ui/parts.js" */
 
 import { option, setOptions } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { duration, short } from "../lib/format.js";
 import { select } from "../ui/fields.js";
 
 /** @typedef {{ label: string, tone: Tone }} Health */
 
 /** A group whose oldest unread record is this old is behind. */
 const BEHIND_MS = 30_000;
+/** The lag's direction is taken over this long. */
+const COURSE_MS = 30_000;
 const USUAL_STALL_S = 60;
 const STALL_CHOICES_S = [5, 15, USUAL_STALL_S, 300, 1800];
 const MAX_STALL_S = 86_400;
@@ -68,6 +70,23 @@ export function healthOf(state, { members, lag, findings }, hasLag) {
     if (isAtRisk(lag)) signs.add(HEALTH.atRisk);
   }
   return WORST_FIRST.find((health) => signs.has(health)) ?? HEALTH.idle;
+}
+
+/** By how many records a second the lag grows, or undefined if it is too soon to tell. @param {LagSample[]} trend */
+export function growth(trend) {
+  const last = trend.at(-1);
+  const before = last && (trend.findLast((sample) => sample.timeMs <= last.timeMs - COURSE_MS) ?? trend[0]);
+  if (!last || !before || before === last) return undefined;
+  return Math.round((10_000 * (last.records - before.records)) / (last.timeMs - before.timeMs)) / 10;
+}
+
+/** Why a group is behind although nothing is wrong with it. @param {LagSample[]} trend */
+export function slowness(trend) {
+  const perSecond = growth(trend);
+  if (perSecond === undefined) return "It is too soon to tell whether it is catching up.";
+  if (perSecond > 0) return `It reads ${short(perSecond)} records a second fewer than are written.`;
+  if (perSecond < 0) return `It is catching up, by ${short(-perSecond)} records a second.`;
+  return "It is neither catching up nor falling further behind.";
 }
 
 /** How long an offset may stand still before that is a stall. */

@@ -1,6 +1,6 @@
 // All groups, the worst first.
 
-/** @import { GroupListing, GroupSummary } from "../../api.d.ts" */
+/** @import { GroupListing, GroupSummary, Lag } from "../../api.d.ts" */
 /** @import { Page } from "../ui/parts.js" */
 /** @import { Column } from "../ui/table.js" */
 /** @import { Health } from "./health.js" */
@@ -14,13 +14,15 @@ import { sparkline } from "../ui/chart.js";
 import { filter, filtered, segments } from "../ui/fields.js";
 import { badge, empty, figure, heading, loaded } from "../ui/parts.js";
 import { pagedTable, rowLink } from "../ui/table.js";
-import { HEALTH, healthOf, healthOfFinding, rank, stallChooser, stalledAfterMs } from "./health.js";
+import { HEALTH, healthOf, healthOfFinding, rank, slowness, stallChooser, stalledAfterMs } from "./health.js";
 
-/** @typedef {{ name: string, health: Health, summary: GroupSummary | undefined }} Row */
+/** @typedef {{ name: string, health: Health, summary: GroupSummary | undefined, lag: Lag | undefined }} Row */
 
 const PAGE_SIZE = 50;
 /** Figures older than this say so. */
 const FRESH_MS = 20_000;
+/** A lag of a few records must not look like a mountain. */
+const LEAST_TREND_RECORDS = 100;
 
 /** @type {[string, string, (row: Row) => boolean][]} */
 const KINDS = [
@@ -33,12 +35,12 @@ const KINDS = [
 const COLUMNS = [
   { title: "Group", kind: "main", order: (row) => row.name, cell: nameAndCause },
   { title: "Health", cell: ({ health }) => badge(health.tone, health.label) },
-  { title: "Lag", kind: "number", order: recordsOf, cell: (row) => number(row.summary?.lag.records) },
-  { title: "Behind by", kind: "number", order: ageOf, cell: (row) => duration(row.summary?.lag.ageMs) },
-  { title: "Lag over 15 min", kind: "trend", cell: trend },
+  { title: "Lag", kind: "number minor", order: recordsOf, cell: (row) => number(row.lag?.records) },
+  { title: "Behind by", kind: "number minor", order: ageOf, cell: (row) => duration(row.lag?.ageMs) },
+  { title: "Lag over 15 min", kind: "minor", cell: trend },
   {
     title: "Members",
-    kind: "number",
+    kind: "number minor",
     order: (row) => row.summary?.members ?? 0,
     cell: (row) => number(row.summary?.members),
   },
@@ -63,17 +65,18 @@ export function groupsPage(signal) {
 /** @param {GroupListing} listing @returns {Row} */
 function toRow({ group, state, summary }) {
   const hasLag = summary?.unmeasuredPartitions !== summary?.partitions;
-  return { name: group, health: summary ? healthOf(state, summary, hasLag) : HEALTH.unknown, summary };
+  const health = summary ? healthOf(state, summary, hasLag) : HEALTH.unknown;
+  return { name: group, health, summary, lag: hasLag ? summary?.lag : undefined };
 }
 
 /** @param {Row} row */
 function recordsOf(row) {
-  return row.summary?.lag.records ?? 0;
+  return row.lag?.records ?? 0;
 }
 
 /** @param {Row} row */
 function ageOf(row) {
-  return row.summary?.lag.ageMs ?? 0;
+  return row.lag?.ageMs ?? 0;
 }
 
 /** @param {Row[]} rows */
@@ -116,7 +119,8 @@ function nameAndCause({ name, health, summary }) {
   if (!summary) return link;
   const { findings, members, partitions, ageMs } = summary;
   const finding = findings.find((it) => healthOfFinding(it, members) === health) ?? findings[0];
-  const cause = finding ? brief(finding.message) : count(partitions, "partition");
+  const usual = health === HEALTH.behind ? slowness(summary.trend) : count(partitions, "partition");
+  const cause = finding ? brief(finding.message) : usual;
   return [link, h("p.detail.clamp", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
 }
 
@@ -126,6 +130,7 @@ function trend({ health, summary }) {
   return sparkline(
     samples.map((sample) => [sample.timeMs, sample.records]),
     health.tone,
+    LEAST_TREND_RECORDS,
   );
 }
 

@@ -11,19 +11,27 @@ import { badge, button, empty, meter, panel } from "../ui/parts.js";
 import { morePartitions, pagedTable } from "../ui/table.js";
 
 const MEMBERS_A_PAGE = 10;
-const PARTITIONS_A_PAGE = 12;
+const PARTITIONS_A_PAGE = 8;
 const TOPICS_SHOWN = 4;
+const ID_SHOWN = 8;
 /** Hues step by the golden ratio, so that neighbours differ. They keep clear of red and amber, which mean trouble. */
 const [LEAST_HUE, HUE_RANGE, HUE_STEP] = [130, 200, 124];
 
-/** @param {Group} group */
-function hues(group) {
-  return new Map(group.members.map((member, at) => [member.memberId, LEAST_HUE + (((at + 1) * HUE_STEP) % HUE_RANGE)]));
+/** What stands for a member wherever it is named. @typedef {{ id: string, name: string, hue: number }} Tag */
+
+/** Each member's, by its id. @param {Group} group @returns {Map<string | undefined, Tag>} */
+export function tags(group) {
+  const all = group.members.map(({ memberId: id, clientId }, at) => {
+    // Only the classic protocol's ids say whose they are.
+    const name = id.startsWith(clientId) ? brief(id) : `${clientId} (${id.slice(0, ID_SHOWN)})`;
+    return { id, name, hue: LEAST_HUE + (((at + 1) * HUE_STEP) % HUE_RANGE) };
+  });
+  return new Map(all.map((tag) => [tag.id, tag]));
 }
 
-/** @param {string} id @param {number | undefined} hue */
-function named(id, hue) {
-  return h("span.member", { title: id, "--hue": hue }, brief(id));
+/** @param {Tag | undefined} tag */
+export function named(tag) {
+  return tag ? h("span.member", { title: tag.id, "--hue": tag.hue }, tag.name) : "no owner";
 }
 
 /** @param {Group} group @param {(member: GroupMember) => void} evict */
@@ -32,7 +40,7 @@ export function members(group, evict) {
     const text = "The group keeps its offsets, and a consumer that joins goes on from them.";
     return panel("Members", null, empty("No members", text));
   }
-  const hue = hues(group);
+  const tag = tags(group);
   const blamed = new Map(group.findings.map((finding) => [finding.memberId, finding.kind]));
   for (const id of group.rebalance?.waitingFor ?? []) blamed.set(id, "waiting");
 
@@ -40,7 +48,7 @@ export function members(group, evict) {
   function identity({ memberId, instanceId, protocol }) {
     const blame = blamed.get(memberId);
     return [
-      named(memberId, hue.get(memberId)),
+      named(tag.get(memberId)),
       blame && badge("bad", blame === "stalled" ? "Stalled" : "Waited for"),
       h("p.detail", null, `${protocol} protocol`, instanceId !== undefined && ` · instance ${instanceId}`),
     ];
@@ -48,7 +56,7 @@ export function members(group, evict) {
   /** @type {Column<GroupMember>[]} */
   const columns = [
     { title: "Member", kind: "wrap", cell: identity },
-    { title: "Client", kind: "wrap", cell: (it) => [it.clientId, h("p.detail", null, it.host)] },
+    { title: "Client", kind: "wrap minor", cell: (it) => [it.clientId, h("p.detail", null, it.host)] },
     { title: "Owns", kind: "wrap", cell: owned },
     { title: "", kind: "number", cell: (member) => button("Evict…", () => evict(member), "small") },
   ];
@@ -72,15 +80,26 @@ function owned({ assigned, revoking }) {
   return [lines.slice(0, TOPICS_SHOWN), rest > 0 && h("p.detail", null, `and ${count(rest, "more topic")}`)];
 }
 
+/** The address of the record that the group reads next. @param {PartitionLag} it */
+export function nextRecord({ topic, partition, committedOffset }) {
+  const from = committedOffset === undefined ? {} : { from: "offset", at: committedOffset };
+  return href(["topics", topic, "records"], { partitions: partition, ...from });
+}
+
+/** Gives what tells whether a partition is stalled. @param {Group} group */
+export function stallTest({ findings }) {
+  const stalled = new Set(findings.map((finding) => `${finding.topic}/${finding.partition}`));
+  return (/** @type {PartitionLag} */ it) => stalled.has(`${it.topic}/${it.partition}`);
+}
+
 /** @param {Group} group */
 export function partitions(group) {
   if (group.partitions.length === 0) {
     const text = "The group subscribes to no topic and has no offsets.";
     return panel("Partitions", morePartitions(""), empty("No partitions", text));
   }
-  const hue = hues(group);
-  const stalled = new Set(group.findings.map((finding) => `${finding.topic}/${finding.partition}`));
-  const isStalled = (/** @type {PartitionLag} */ it) => stalled.has(`${it.topic}/${it.partition}`);
+  const tag = tags(group);
+  const isStalled = stallTest(group);
   const records = (/** @type {PartitionLag} */ it) => it.lag?.records ?? 0;
   const rows = group.partitions.toSorted(
     (a, b) => Number(isStalled(b)) - Number(isStalled(a)) || records(b) - records(a),
@@ -88,10 +107,10 @@ export function partitions(group) {
   const most = Math.max(...rows.map(records));
 
   /** @param {PartitionLag} it */
-  function place({ topic, partition, committedOffset, owner }) {
-    const from = committedOffset === undefined ? {} : { from: "offset", at: committedOffset };
-    const link = { href: href(["topics", topic, "records"], { partitions: partition, ...from }), "data-row": true };
-    const owning = owner === undefined ? "no owner" : named(owner, hue.get(owner));
+  function place(it) {
+    const { topic, partition, owner } = it;
+    const link = { href: nextRecord(it), "data-row": true };
+    const owning = named(tag.get(owner));
     return [h("a.row-link", link, topic, h("span.muted", null, " / "), partition), h("p.detail", null, owning)];
   }
   /** @type {Column<PartitionLag>[]} */
@@ -102,7 +121,7 @@ export function partitions(group) {
       order: (it) => `${it.topic} ${String(it.partition).padStart(10)}`,
       cell: place,
     },
-    { title: "Offset", kind: "number", cell: (it) => number(it.committedOffset) },
+    { title: "Offset", kind: "number minor", cell: (it) => number(it.committedOffset) },
     {
       title: "Lag",
       kind: "number",

@@ -14,8 +14,8 @@ const PREFIX_BYTES = 5;
 /** The calls that are not the admin service's. @type {Record<string, string>} */
 const SERVICES = { Poll: "Consumer", Produce: "Producer" };
 
-/** When the node last answered, and whether it has failed to since. */
-export const link = { answeredAt: 0, isDown: false };
+/** When the node last answered, whether it has failed to since, and whether it has turned the login down. */
+export const link = { answeredAt: 0, isDown: false, isLoggedOut: false };
 
 /** @type {Promise<Schema> | undefined} */
 let loadingSchema;
@@ -66,6 +66,8 @@ function loadSchema() {
 
 /** @param {string} path @param {RequestInit} request @param {number} patienceMs @param {AbortSignal} [wanted] */
 async function exchange(path, request, patienceMs, wanted) {
+  // The browser would ask for the password again at every refresh.
+  if (link.isLoggedOut) throw loggedOut();
   const signal = AbortSignal.any([AbortSignal.timeout(patienceMs), ...(wanted ? [wanted] : [])]);
   // A page that was opened with a login in its address may not fetch addresses that have one.
   const address = new URL(path, location.origin + location.pathname);
@@ -77,12 +79,19 @@ async function exchange(path, request, patienceMs, wanted) {
     link.isDown = true;
     throw new CallError("UNREACHABLE", "the node does not answer", true);
   }
-  Object.assign(link, { answeredAt: Date.now(), isDown: false });
   const { ok, status, headers } = answer.response;
+  link.isDown = false;
+  link.isLoggedOut ||= status === 401;
+  if (status === 401) throw loggedOut();
+  link.answeredAt = Date.now();
   if (!ok) throw new Error(new TextDecoder().decode(answer.body.subarray(0, 300)).trim() || `HTTP status ${status}`);
   if ((headers.get("grpc-status") ?? "0") === "0") return answer.body;
   const message = decodeURIComponent(headers.get("grpc-message") ?? "the call failed");
   throw new CallError(headers.get("loglane-reason") ?? "", message, headers.get("loglane-retriable") === "true");
+}
+
+function loggedOut() {
+  return new CallError("UNAUTHENTICATED", "the node no longer accepts your login", false);
 }
 
 /**

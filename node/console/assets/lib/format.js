@@ -51,6 +51,12 @@ export function duration(ms) {
   return parts.slice(parts.findIndex(Boolean)).slice(0, 2).filter(Boolean).join(" ");
 }
 
+/** A mark on a scale of time, in the unit of the scale's steps. @param {number} ms @param {number} stepMs */
+export function durationOnScale(ms, stepMs) {
+  const [seconds, unit] = TIME_UNITS.find(([size]) => size * 1000 <= stepMs) ?? [0.001, "ms"];
+  return `${number(ms / 1000 / seconds)} ${unit}`;
+}
+
 /** The local time of day. @param {number} ms */
 export function clock(ms) {
   return CLOCK.format(ms);

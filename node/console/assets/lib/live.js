@@ -4,6 +4,8 @@ import { CallError } from "./api.js";
 import { redraw } from "./dom.js";
 
 const RETRY_MS = 3000;
+/** The node counts denials, and an open tab should not look like an intruder. */
+const DENIED_RETRY_MS = 60_000;
 const REMEMBERED = 12;
 
 /** The last values, which a page that is opened again shows at once. @type {Map<string, unknown>} */
@@ -39,6 +41,7 @@ export function watch(signal, key, load, pauseMs) {
         pause = pauseMs(live.value);
       } catch (error) {
         live.error = CallError.from(error);
+        if (live.error.reason === "PERMISSION_DENIED") pause = DENIED_RETRY_MS;
         if (!live.error.retriable && !signal.aborted) live.value = undefined;
       }
       remember(key, live.value);

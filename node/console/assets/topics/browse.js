@@ -12,15 +12,15 @@ import { Merge, Search, stretchesOf, Tail } from "./reader.js";
 /** As the address has it. @typedef {{ partitions: string, from: string, at: string, key: string, live: string }} Query */
 
 const PAGE_SIZE = 50;
-/** Each partition takes a call of its own, except in a search. */
-export const MAX_PARTITIONS = 50;
-const MAX_SEARCHED_PARTITIONS = 100_000;
+/** A listing makes a call for each partition that has records, and a tail one for all of its partitions. */
+const [MAX_LISTED, MAX_FOLLOWED, MAX_SEARCHED] = [50, 1000, 100_000];
 /** What is kept of what has been read. */
 export const MAX_RECORDS = 500;
 const MAX_BYTES = 64 << 20;
 /** A search asks whether to go on after this many offsets. */
 const SEARCH_LEG = 1_000_000;
-const TAIL_PAUSE_MS = 250;
+/** A tail makes a call this often at most, however busy the topic is. */
+const TAIL_ROUND_MS = 1000;
 const RETRY_MS = 3000;
 
 export class Browse {
@@ -28,8 +28,8 @@ export class Browse {
   records = [];
   /** Partitions that are left out for want of a leader. @type {number[]} */
   offline = [];
-  /** Whether only the topic's first partitions are read. */
-  isNarrowed = false;
+  /** The partitions that are read, if they are not all that were asked for. @type {number[] | undefined} */
+  narrowedTo;
   isBusy = false;
   /** @type {CallError | undefined} */
   error;
@@ -67,14 +67,22 @@ export class Browse {
     const { query, source } = this;
     const key = query.key ? new TextEncoder().encode(query.key) : undefined;
     const isSearch = key && !query.live;
-    let partitions = parseRanges(query.partitions, isSearch ? MAX_SEARCHED_PARTITIONS : MAX_PARTITIONS);
-    this.isNarrowed = !isSearch && partitions.length === 0 && this.partitionCount > MAX_PARTITIONS;
-    if (this.isNarrowed) partitions = [...Array(MAX_PARTITIONS).keys()];
+    const most = isSearch ? MAX_SEARCHED : MAX_FOLLOWED;
+    let partitions = parseRanges(query.partitions, most);
+    if (!isSearch && partitions.length === 0 && this.partitionCount > most) {
+      partitions = [...Array(most).keys()];
+      this.narrowedTo = partitions;
+    }
     const { stretches, offline } = await stretchesOf(source, partitions, this.#from());
     this.offline = offline;
     if (query.live) this.tail = new Tail(source, stretches, key);
-    if (!key) return new Merge(source, stretches, this.isNewestFirst, PAGE_SIZE);
-    return new Search(source, isSearch ? stretches : [], key);
+    if (key) return new Search(source, isSearch ? stretches : [], key);
+
+    const filled = stretches.filter((it) => it.start < it.end);
+    const listed = filled.slice(0, MAX_LISTED);
+    if (filled.length > MAX_LISTED && !query.live) this.narrowedTo = listed.map((it) => it.partition);
+    // Some partitions' past would pass for that of all which a tail follows.
+    return new Merge(source, query.live && filled.length > MAX_LISTED ? [] : listed, this.isNewestFirst, PAGE_SIZE);
   }
 
   /** @returns {Place} */
@@ -104,6 +112,7 @@ export class Browse {
   async #follow(tail) {
     const { signal } = this.source;
     while (!signal.aborted) {
+      const began = performance.now();
       try {
         this.#mergeIn(await tail.step());
         this.error = undefined;
@@ -111,7 +120,7 @@ export class Browse {
         this.error = CallError.from(error);
       }
       redraw();
-      await rest(this.error ? RETRY_MS : TAIL_PAUSE_MS, signal);
+      await rest(this.error ? RETRY_MS : began + TAIL_ROUND_MS - performance.now(), signal);
     }
   }
 

@@ -29,15 +29,15 @@ const COLUMNS = [
   { title: "Topic", kind: "main", cell: ({ name }) => rowLink(href(["topics", name]), name) },
   {
     title: "Writes over 2 min",
-    kind: "trend",
+    kind: "minor",
     cell: ({ usage }) => sparkline(rates(usage.recordsWritten, STEPS), usage.recordsWritten.length ? "info" : "plain"),
   },
   { title: "Records/s", kind: "number", order: recordRate, cell: (it) => short(recordRate(it)) },
-  { title: "Bytes/s", kind: "number", order: byteRate, cell: (it) => bytes(byteRate(it)) },
-  { title: "Records", kind: "number", order: (it) => it.usage.records, cell: (it) => number(it.usage.records) },
+  { title: "Bytes/s", kind: "number minor", order: byteRate, cell: (it) => bytes(byteRate(it)) },
+  { title: "Records", kind: "number minor", order: (it) => it.usage.records, cell: (it) => number(it.usage.records) },
   { title: "Size", kind: "number", order: size, cell: (it) => bytes(size(it)) },
-  { title: "Partitions", kind: "number", order: partitions, cell: (it) => number(it.partitions) },
-  { title: "Replicas", kind: "number", cell: (it) => it.replicationFactor },
+  { title: "Partitions", kind: "number minor", order: partitions, cell: (it) => number(it.partitions) },
+  { title: "Replicas", kind: "number minor", cell: (it) => it.replicationFactor },
 ];
 
 /** @param {AbortSignal} signal @returns {Page} */

@@ -9,7 +9,8 @@ import { bytes as size } from "../lib/format.js";
 import { segments } from "../ui/fields.js";
 import { button } from "../ui/parts.js";
 
-const EXCERPT_BYTES = 240;
+/** Of a key or a value in the list, and of a key or a header in a record that is open. */
+const [EXCERPT_BYTES, DETAIL_BYTES] = [240, 2000];
 const SHOWN_BYTES = 64_000;
 const HEADERS_SHOWN = 50;
 const MAX_INDENT = 24;
@@ -42,12 +43,12 @@ function hex(bytes) {
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
 }
 
-/** The start of a key, a value or a header, for one line. @param {Uint8Array | undefined} bytes */
-export function excerpt(bytes) {
+/** The start of a key, a value or a header. @param {Uint8Array | undefined} bytes */
+export function excerpt(bytes, most = EXCERPT_BYTES) {
   if (!bytes?.length) return h("i.muted", null, bytes ? "empty" : "null");
-  const text = textOf(bytes, EXCERPT_BYTES);
-  const cut = bytes.length > EXCERPT_BYTES && "…";
-  return h("code", { class: text === undefined && "muted" }, text ?? hex(bytes.subarray(0, EXCERPT_BYTES)), cut);
+  const text = textOf(bytes, most);
+  const cut = bytes.length > most && "…";
+  return h("code", { class: text === undefined && "muted" }, text ?? hex(bytes.subarray(0, most)), cut);
 }
 
 /** @param {Uint8Array} bytes */
@@ -113,12 +114,14 @@ function download(bytes, name) {
 /** @param {string} topic @param {Found} record */
 export function recordDetail(topic, { partition, offset, key, value, headers }) {
   const address = href(["topics", topic, "records"], { partitions: partition, from: "offset", at: offset });
-  const pairs = headers.slice(0, HEADERS_SHOWN).map((it) => [h("dt", null, it.key), h("dd", null, excerpt(it.value))]);
+  const pairs = headers
+    .slice(0, HEADERS_SHOWN)
+    .map((it) => [h("dt", null, it.key), h("dd", null, excerpt(it.value, DETAIL_BYTES))]);
   const facts = h(
     "div.about",
     null,
     h("h3", null, "Key"),
-    h("p", null, excerpt(key)),
+    h("p", null, excerpt(key, DETAIL_BYTES)),
     h("h3", null, headers.length > HEADERS_SHOWN ? `Headers (${HEADERS_SHOWN} of ${headers.length})` : "Headers"),
     headers.length ? h("dl", null, pairs) : h("p", null, h("i.muted", null, "none")),
     h("a", { href: address }, "Link to this record"),

@@ -9,7 +9,7 @@ import { h } from "../lib/dom.js";
 import { count, fieldTime, moment, number, ranges } from "../lib/format.js";
 import { field, input, select } from "../ui/fields.js";
 import { button, empty, meter, problem } from "../ui/parts.js";
-import { Browse, MAX_PARTITIONS, MAX_RECORDS } from "./browse.js";
+import { Browse, MAX_RECORDS } from "./browse.js";
 import { Search } from "./reader.js";
 import { excerpt, recordDetail } from "./record.js";
 
@@ -68,7 +68,7 @@ export function recordsTab(signal, topic) {
       "tr",
       { class: isOpen && "open" },
       h("td.time", null, moment(record.timestampMs)),
-      h("td.number", null, record.partition),
+      h("td.number.partition", null, record.partition),
       h("td.number", null, toggle),
       h("td.key", null, excerpt(record.key)),
       h("td.main", null, excerpt(record.value)),
@@ -122,10 +122,9 @@ function controls(form, submit) {
 }
 
 /** @param {Browse} browse */
-function remarks({ isNarrowed, offline, tail, error, partitionCount }) {
-  const narrowed = `These are from the first ${MAX_PARTITIONS} of ${number(partitionCount)} partitions. Name others above.`;
+function remarks({ narrowedTo, offline, tail, error, partitionCount }) {
   const lines = [
-    isNarrowed && narrowed,
+    narrowedTo && `Only partitions ${ranges(narrowedTo)} of ${number(partitionCount)} are read. Name others above.`,
     offline.length > 0 && `Left out for want of a leader: partition ${ranges(offline)}.`,
     tail?.skipped && `Records come faster than they can be shown: ${number(tail.skipped)} were left out.`,
   ];

@@ -92,12 +92,12 @@ function partitionColumns(topic, partitions) {
     );
   return [
     { title: "Partition", cell: link },
-    { title: "Leader", cell: (it) => (it.leader === undefined ? UNKNOWN : `Node ${it.leader}`) },
+    { title: "Leader", kind: "minor", cell: (it) => (it.leader === undefined ? UNKNOWN : `Node ${it.leader}`) },
     { title: "Replicas", cell: (it) => it.replicas.map((node) => replica(it, node)) },
     { title: "Health", order: (it) => it.replicas.length - it.inSync.length, cell: partitionHealth },
-    { title: "Start", kind: "number", cell: (it) => number(it.startOffset) },
+    { title: "Start", kind: "number minor", cell: (it) => number(it.startOffset) },
     { title: "End", kind: "number", order: (it) => it.endOffset ?? 0, cell: (it) => number(it.endOffset) },
-    { title: "Size", kind: "number", order: size, cell: (it) => [bytes(it.bytes), meter(size(it) / largest)] },
+    { title: "Size", kind: "number minor", order: size, cell: (it) => [bytes(it.bytes), meter(size(it) / largest)] },
   ];
 }
 
@@ -122,7 +122,9 @@ function partitionHealth({ leader, replicas, inSync }) {
 function settingsTab(signal, topic) {
   const load = async () => (await call("DescribeConfigs", { resource: { topic } }, signal)).configs;
   const live = watch(signal, `settings ${topic}`, load, () => 10_000);
-  const isDefault = (/** @type {Config} */ config) => Number(config.source === "default");
+  const isDefault = (/** @type {Config} */ config) => config.source === "default";
+  // Those that were set come first, and those that are only there for Kafka's tools last.
+  const rank = (/** @type {Config} */ it) => (isDefault(it) ? 1 + Number(it.documentation.startsWith("No effect")) : 0);
   /** @type {Column<Config>[]} */
   const columns = [
     { title: "Setting", kind: "wrap", cell: (it) => [h("code", null, it.name), h("p.detail", null, it.documentation)] },
@@ -131,11 +133,15 @@ function settingsTab(signal, topic) {
       kind: "number",
       cell: (it) => [h("code", null, it.value ?? UNKNOWN), h("p.detail", null, gloss(it))],
     },
-    { title: "From", cell: (it) => (isDefault(it) ? h("span.muted", null, "default") : badge("info", it.source)) },
+    {
+      title: "From",
+      kind: "minor",
+      cell: (it) => (isDefault(it) ? h("span.muted", null, "default") : badge("info", it.source)),
+    },
   ];
   /** @param {Config[]} configs */
   function list(configs) {
-    const shown = filtered(configs, (it) => it.name).sort((a, b) => isDefault(a) - isDefault(b));
+    const shown = filtered(configs, (it) => it.name).sort((a, b) => rank(a) - rank(b));
     const how = h("code.aside", null, `loglane topic alter ${topic} -c NAME=VALUE`);
     const rows = shown.length ? table(columns, shown) : empty("No setting matches", "Try another filter.");
     return h("section.panel", null, h("header", null, filter("Filter settings"), how), rows);

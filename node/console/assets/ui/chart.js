@@ -3,7 +3,7 @@
 /** @import { Tone } from "./parts.js" */
 
 import { h } from "../lib/dom.js";
-import { clock } from "../lib/format.js";
+import { clock, durationOnScale } from "../lib/format.js";
 
 /** A time and a value. Series have the oldest first. @typedef {[number, number]} Point */
 
@@ -26,9 +26,9 @@ function curve(points, from, to, top) {
   return h("svg", box, points.length > 1 && [h("path.area", { d: area }), h("path.line", { d: line })]);
 }
 
-/** A chart for a table's cell. @param {Point[]} points @param {Tone} tone */
-export function sparkline(points, tone) {
-  const top = Math.max(1, ...points.map(([, value]) => value));
+/** A chart for a table's cell. @param {Point[]} points @param {Tone} tone @param {number} [leastTop] */
+export function sparkline(points, tone, leastTop = 1) {
+  const top = Math.max(leastTop, ...points.map(([, value]) => value));
   return h("span.spark", { class: tone }, curve(points, points[0]?.[0] ?? 0, points.at(-1)?.[0] ?? 0, top));
 }
 
@@ -41,6 +41,20 @@ function roundStep(least) {
 /** @param {number} leastMs */
 function roundTimeStep(leastMs) {
   return TIME_STEPS.find((step) => step >= leastMs) ?? 86_400_000 * roundStep(leastMs / 86_400_000);
+}
+
+/**
+ * Round levels for a plot, and the value of the highest.
+ * @param {number} most @param {(value: number) => string} format @param {boolean} [isDuration]
+ */
+export function scale(most, format, isDuration = false) {
+  const step = (isDuration ? roundTimeStep : roundStep)(most / 4);
+  const levels = Math.max(2, Math.ceil(most / step));
+  const label = (/** @type {number} */ value) => (isDuration ? durationOnScale(value, step) : format(value));
+  const rules = Array.from({ length: levels + 1 }, (_, level) =>
+    h("div.rule", { "--y": level / levels }, h("span", null, level ? label(level * step) : "0")),
+  );
+  return { top: step * levels, rules };
 }
 
 /**
@@ -57,13 +71,7 @@ export function chart({ label, points, format, isDuration = false, marks = [], t
   const from = Math.min(points[0]?.[0] ?? to, to - MINUTE_MS);
   const across = (/** @type {number} */ time) => (time - from) / (to - from);
   const most = Math.max(0, ...points.map(([, value]) => value));
-  const step = (isDuration ? roundTimeStep : roundStep)(most / 4);
-  const levels = Math.max(2, Math.ceil(most / step));
-  const top = step * levels;
-
-  const rules = Array.from({ length: levels + 1 }, (_, level) =>
-    h("div.rule", { "--y": level / levels }, h("span", null, level ? format(level * step) : "0")),
-  );
+  const { top, rules } = scale(most, format, isDuration);
   const timeStep = roundTimeStep((to - from) / 5);
   const ticks = [];
   for (let time = Math.ceil(from / timeStep) * timeStep; time <= to; time += timeStep) {

@@ -77,10 +77,18 @@ export function problem(error) {
 export function loaded({ value, error }, view) {
   if (value === undefined) {
     if (!error) return h("div.loading", { role: "status" }, "Loading…");
-    const title = error.reason.startsWith("UNKNOWN_") ? "Not found" : "This cannot be shown";
-    return h("div.failed", null, empty(title, [sentence(error.message), error.retriable && " Trying again…"]));
+    return h("div.panel.failed", null, failure(error));
   }
   const isStale = error && error.reason !== "UNREACHABLE";
   const warning = isStale && notice("warn", "These figures are not up to date", sentence(error.message));
   return h("div.stack", null, warning, view(value));
+}
+
+/** @param {CallError} error */
+function failure({ reason, message, retriable }) {
+  if (reason === "PERMISSION_DENIED") {
+    return empty("Not allowed", [sentence(message), " An administrator can change that:"], "loglane acl add --help");
+  }
+  const title = reason.startsWith("UNKNOWN_") ? "Not found" : "This cannot be shown";
+  return empty(title, [sentence(message), retriable && " Trying again…"]);
 }

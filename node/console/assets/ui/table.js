@@ -8,6 +8,7 @@ import { number } from "../lib/format.js";
 
 /**
  * A column with an `order` can be sorted by: numbers with the greatest first, and names from A to Z.
+ * A `kind` is its cells' classes; a narrow window leaves out those that are `minor`.
  * @template T
  * @typedef {{ title: string, cell: (row: T) => View, kind?: string, order?: (row: T) => number | string }} Column
  */
