@@ -45,7 +45,9 @@ impl Tls {
         Self { identity: Some((chain.into(), key.into())), ..self }
     }
 
-    pub(crate) fn connector(&self) -> Result<Connector> {
+    /// For the node, which reaches its trace collector by the same rules.
+    #[doc(hidden)]
+    pub fn connector(&self) -> Result<Connector> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match &self.authority {
             Some(pem) => certificates(pem, "the authority")?,
@@ -92,7 +94,7 @@ fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> 
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Connector(Arc<ClientConfig>);
+pub struct Connector(Arc<ClientConfig>);
 
 impl Service<Uri> for Connector {
     type Response = TokioIo<TlsStream<TcpStream>>;

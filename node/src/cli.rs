@@ -13,7 +13,11 @@ use loglane_state::Settings;
 use crate::address::{Address, Peers, host_name, named, node_id};
 use crate::config_file::ConfigFile;
 use crate::error::Error;
+use crate::logging::Format;
+use crate::otlp::Collector;
 use crate::security::{Security, protocol};
+
+const DEFAULT_TRACE_RATIO: f64 = 0.001;
 
 /// A Kafka-compatible broker cluster in one binary.
 #[derive(Parser)]
@@ -107,6 +111,16 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_THREADS", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 
+    /// Whether the log is for people, or has a JSON object on each line
+    #[arg(
+        long,
+        env = "LOGLANE_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: Format,
+
     /// Stop when the process with this id, which must be the parent, ends
     #[arg(long, hide = true)]
     pub stop_with_parent: Option<i32>,
@@ -166,6 +180,14 @@ pub struct Common {
     /// What to log: a level, or a filter such as warn,openraft=info
     #[arg(long, env = "LOGLANE_LOG", value_name = "FILTER")]
     pub log: Option<String>,
+
+    /// Turns tracing on, and sends the spans to this collector by OTLP over gRPC, such as http://localhost:4317
+    #[arg(long, env = "LOGLANE_OTLP_ENDPOINT", value_name = "URL")]
+    otlp_endpoint: Option<Collector>,
+
+    /// The share of requests to trace, from 0 to 1, of those whose callers give no traceparent [default: 0.001]
+    #[arg(long, env = "LOGLANE_TRACE_RATIO", value_name = "RATIO", value_parser = ratio)]
+    trace_ratio: Option<f64>,
 }
 
 /// `NAME=VALUE`, or several with commas between them.
@@ -211,9 +233,21 @@ impl Common {
         self.set.iter().flat_map(|pairs| &pairs.0).map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    /// Where spans go and how many requests are sampled, if any are.
+    pub fn tracing(&self) -> Result<Option<(Collector, f64)>, Error> {
+        match (&self.otlp_endpoint, self.trace_ratio) {
+            (None, Some(_)) => Err(Error::Usage("--trace-ratio needs --otlp-endpoint".into())),
+            (collector, ratio) => Ok(collector.clone().map(|it| (it, ratio.unwrap_or(DEFAULT_TRACE_RATIO)))),
+        }
+    }
+
     pub fn settings(&self) -> Result<Settings, Error> {
         Ok(Settings::parse(self.pairs())?)
     }
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|it| (0.0..=1.0).contains(it)).ok_or("expected a number from 0 to 1")
 }
 
 impl FromStr for Pairs {

@@ -32,6 +32,7 @@ enum Event {
 pub fn run(options: Dev) -> Result<(), Error> {
     // Said once here, rather than once by each node.
     options.common.settings()?;
+    options.common.tracing()?;
     // The nodes follow the thread that starts them, and `block_on` runs on the main one.
     process::runtime(Some(1))?.block_on(async {
         let stop = process::stop_signal()?;
@@ -98,6 +99,9 @@ fn start(options: &Dev, id: u16) -> std::io::Result<Child> {
         .args(options.common.pairs().map(|(name, value)| format!("--set={name}={value}")))
         .arg("--data-dir")
         .arg(std::path::absolute(options.data_dir.join(format!("node-{id}")))?);
+    if let Ok(Some((collector, ratio))) = options.common.tracing() {
+        command.args([format!("--otlp-endpoint={collector}"), format!("--trace-ratio={ratio}")]);
+    }
     // A variable such as LOGLANE_KAFKA_ADVERTISE is meant for one node, and would reach them all.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LOGLANE_"))
     {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -27,7 +28,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::metrics::{Member, Snapshot};
+use crate::metrics::{GuardFigures, Member, Snapshot};
 
 /// Beyond this the oldest connection is closed, so that clients which stall take neither the store's file
 /// descriptors nor a probe's place.
@@ -40,6 +41,7 @@ type Routes = TowerToHyperService<Router>;
 /// What the pages show.
 pub struct Page {
     backend: Backend,
+    started: SystemTime,
     stopping: CancellationToken,
     member: OnceLock<Member>,
     console: Arc<Console>,
@@ -48,7 +50,14 @@ pub struct Page {
 
 impl Page {
     pub fn new(backend: Backend, stopping: CancellationToken, console: Console, guard: Arc<Guard>) -> Self {
-        Self { backend, stopping, member: OnceLock::new(), console: Arc::new(console), guard }
+        Self {
+            backend,
+            started: SystemTime::now(),
+            stopping,
+            member: OnceLock::new(),
+            console: Arc::new(console),
+            guard,
+        }
     }
 
     pub fn show(&self, member: Member, services: Services) {
@@ -135,10 +144,15 @@ async fn metrics(State(page): State<Arc<Page>>, Extension(caller): Extension<Cal
         Some(member) => Some(member.figures().await),
         None => None,
     };
-    let snapshot = Snapshot { backend: page.backend, ready: page.why_not_ready().is_none(), figures };
+    let snapshot = Snapshot {
+        backend: page.backend,
+        ready: page.why_not_ready().is_none(),
+        guard: GuardFigures::read(&page.guard),
+        figures,
+    };
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        snapshot.render(),
+        snapshot.render(page.started),
     )
         .into_response()
 }

@@ -7,7 +7,9 @@ mod dev;
 mod error;
 mod http;
 mod listeners;
+mod logging;
 mod metrics;
+mod otlp;
 mod peer_tls;
 mod process;
 mod recover;
@@ -34,7 +36,7 @@ fn main() -> ExitCode {
     match ran {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            process::complain(format_args!("error: {error}"));
+            logging::report(&error);
             // As clap does for a mistake that it finds.
             ExitCode::from(if matches!(error, Error::Usage(_) | Error::Setting(_)) { 2 } else { 1 })
         }

@@ -1,14 +1,13 @@
-//! What concerns the process as a whole: its runtime, signals, limits, logs and output.
+//! What concerns the process as a whole: its runtime, signals, limits and output.
 
 use std::fmt::Arguments;
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{Write, stderr, stdout};
 use std::os::unix::process::CommandExt;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::error::Error;
 
@@ -54,27 +53,6 @@ pub fn raise_open_file_limit() {
     if let Err(error) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-}
-
-/// Logs to standard error. openraft reports every missed heartbeat, so it is silent unless `filter` names it.
-pub fn start_logging(filter: Option<&str>) -> Result<(), Error> {
-    let filter = filter.unwrap_or("info");
-    let bad = |why: &dyn std::fmt::Display| Error::Usage(format!("--log {filter:?}: {why}"));
-    // A bare word that is no level would be taken for a module's name, and silence everything else.
-    for level in filter.split(',').filter(|part| !part.contains('=')) {
-        level.trim().parse::<tracing::level_filters::LevelFilter>().map_err(|why| bad(&why))?;
-    }
-    let filter =
-        EnvFilter::builder().parse(format!("info,openraft=off,{filter}")).map_err(|why| bad(&why))?;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .with_target(false)
-        // Reporting that standard error is closed would panic.
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }
 
 /// Replaces the process with a new run of the same command. Returns only if that fails.

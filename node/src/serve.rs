@@ -14,6 +14,7 @@ use loglane_state::metadata::Endpoint;
 use loglane_state::{IoBackend, Settings};
 use loglane_turns::Commons;
 use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
@@ -23,18 +24,23 @@ use crate::cli::Serve;
 use crate::error::Error;
 use crate::listeners::{KafkaListener, Listeners};
 use crate::metrics::Member;
+use crate::otlp::Exporter;
 use crate::peer_tls::PeerTls;
-use crate::{http, process};
+use crate::{http, logging, process};
 
 pub fn run(options: Serve) -> Result<(), Error> {
     let settings = options.common.settings()?;
-    process::start_logging(options.common.log.as_deref())?;
+    let runtime = process::runtime(options.threads)?;
+    let exporter = start_observing(&options, &runtime)?;
     process::raise_open_file_limit();
     if let Some(parent) = options.stop_with_parent {
         process::stop_with(parent)?;
     }
-    let runtime = process::runtime(options.threads)?;
-    let ended = runtime.block_on(serve(options, settings));
+    let serving = Box::pin(serve(options, settings));
+    let ended = match exporter {
+        Some(exporter) => runtime.block_on(exporter.run_beside(serving)),
+        None => runtime.block_on(serving),
+    };
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     match ended {
@@ -49,6 +55,17 @@ pub fn run(options: Serve) -> Result<(), Error> {
         }
         ended => ended,
     }
+}
+
+fn start_observing(options: &Serve, runtime: &Runtime) -> Result<Option<Exporter>, Error> {
+    let (_within, mut tracing) = (runtime.enter(), None);
+    if let Some((collector, ratio)) = options.common.tracing()? {
+        tracing = Some(Exporter::new(collector, options.node_id)?);
+        loglane_telemetry::start_tracing(ratio);
+    }
+    let (tracer, exporter) = tracing.unzip();
+    logging::start(options.common.log.as_deref(), options.log_format, tracer)?;
+    Ok(exporter)
 }
 
 async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
@@ -144,7 +161,7 @@ impl Node<'_> {
         let until_signal = async {
             if self.signal.run_until_cancelled(broker.ready()).await.is_some() {
                 let (id, Self { kafka, grpc, http, .. }) = (broker.node_id(), &self);
-                process::say(format_args!(
+                logging::announce(format_args!(
                     "node {id} is ready: Kafka on {kafka}, gRPC on {grpc}, HTTP on {http}"
                 ));
                 self.signal.cancelled().await;

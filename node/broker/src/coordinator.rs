@@ -8,6 +8,7 @@
 mod endings;
 mod enlist;
 mod groups;
+mod rebalances;
 mod seat;
 mod shards;
 mod step;

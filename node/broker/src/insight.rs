@@ -29,7 +29,7 @@ pub use self::diagnosis::Patience;
 pub use self::finding::{Finding, Who};
 pub use self::seek::{Located, Scope, Shift, Sought, Target};
 use self::sounding::Probe;
-pub use self::survey::Summary;
+pub use self::survey::{GroupLag, Summary};
 pub use self::trend::Sample;
 pub use self::usage::{Amount, Usage};
 use crate::coordinator::OffsetQuery;

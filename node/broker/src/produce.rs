@@ -15,6 +15,7 @@ use loglane_records::{LaneId, Offset, PartitionId, ValidBatch};
 use loglane_state::Topic;
 use loglane_state::config::TimestampType;
 use loglane_state::partition::{Moment, SequenceError};
+use loglane_telemetry::COUNTERS;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -114,6 +115,7 @@ impl Broker {
             Box::pin(self.enlist_batches(transaction, &mut by_lane)).await;
         }
 
+        let mut records = 0;
         for (lane, checked) in by_lane {
             let lane = self.lane(lane);
             if let Some(lane) = &lane {
@@ -132,11 +134,13 @@ impl Broker {
                     .and_then(|quorum| {
                         Ok(Placed { quorum, ..draft(&mut leader, session, acks, write, &checked)? })
                     })
+                    .inspect(|_| records += checked.batch.batch().record_count() as u64)
                     .inspect_err(|error| session.refused(write, error))
                     .map_err(|error| session.excuse_gap(error));
             }
             session.drafted(lane.id(), leader.ticket());
         }
+        COUNTERS.produced_records.add(records);
         Produced(results)
     }
 }

@@ -7,7 +7,7 @@ use loglane_coordination::{Producer, Record};
 use crate::classic::{Joined, Synced};
 use crate::consumer::stream::Loss;
 use crate::error::Error;
-use crate::history::Rebalance;
+use crate::history::{Phase, Rebalance};
 
 /// The outcome of a [`Coordinator`](crate::Coordinator)'s work.
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Effects {
     pub replies: Vec<(Waiter, Reply)>,
     /// The rebalances that ended, each with its group.
     pub rebalances: Vec<(Arc<str>, Rebalance)>,
+    /// The phases that groups' rebalances have entered, in order. Each of `rebalances` has its `Settled` here.
+    pub phases: Vec<(Arc<str>, Phase)>,
 }
 
 /// The caller's name for a request that may be answered by a later step.

@@ -48,6 +48,20 @@ pub struct Move {
     pub to: Option<Arc<str>>,
 }
 
+/// What a rebalance waits for. One that is disturbed goes back to its first phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Classic members, to join the next generation.
+    Join,
+    /// Their leader's assignment.
+    Sync,
+    /// A consumer group's target assignment.
+    Assign,
+    /// Its members, to give partitions up and take them.
+    Reconcile,
+    Settled,
+}
+
 /// What started a rebalance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -210,6 +224,10 @@ impl Rebalance {
 }
 
 impl Step<'_> {
+    pub fn enter(&mut self, group: &Arc<str>, phase: Phase) {
+        self.effects.phases.push((group.clone(), phase));
+    }
+
     /// Ends a story, and adds it to the group's history. Moves that end where they began are left out.
     pub fn tell(
         &mut self,
@@ -246,6 +264,7 @@ impl Step<'_> {
         let number = numbers.max().map_or(0, |last| last + 1);
         let slot = number.rem_euclid(HISTORY_LEN.into()) as u8;
         self.log.write(group, Part::History(slot), rebalance.encode(number, &story));
+        self.enter(group, Phase::Settled);
         self.effects.rebalances.push((group.clone(), rebalance));
     }
 

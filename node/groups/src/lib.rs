@@ -37,7 +37,7 @@ pub use context::{Catalog, Config, Context, Timing, TopicInfo};
 pub use coordinator::Coordinator;
 pub use effects::{Effects, Reply, Waiter};
 pub use error::Error;
-pub use history::{Cause, HISTORY_LEN, Move, Rebalance};
+pub use history::{Cause, HISTORY_LEN, Move, Phase, Rebalance};
 pub use offsets::{Commit, Committed, Committer, TopicOffsets};
 pub use record::MAX_WRITE_BYTES;
 pub use shard::Shard;

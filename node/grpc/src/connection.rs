@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use loglane_guard::{Caller, LoginError, Transport, Visitor};
 use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::{Error, ErrorReason};
+use loglane_telemetry::Serving;
 use loglane_turns::{Commons, LINGER};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -24,12 +25,13 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::service::Routes;
+use tracing::{Instrument, Span};
 
-use crate::Shared;
 use crate::error::from_login;
 use crate::intake::{Arrival, Intake, Source};
 use crate::outflow::{Outflow, Traffic};
 use crate::quota::Account;
+use crate::{Shared, observe};
 
 const MAX_STREAMS: u32 = 256;
 /// What a client may send ahead. Windows shrink as their pool fills, so that it takes many clients to fill it.
@@ -118,6 +120,20 @@ impl Door {
     }
 
     pub async fn call(
+        self: Arc<Self>,
+        request: Request<impl Source>,
+        traffic: Arc<Traffic>,
+    ) -> Result<Response<Body>, Infallible> {
+        let serving = self.shared.endpoints.begin(&request);
+        let span = serving.as_ref().map_or_else(Span::none, Serving::span);
+        let response = self.route(request, traffic).instrument(span).await?;
+        if let Some(serving) = serving {
+            observe::end(serving, response.headers());
+        }
+        Ok(response)
+    }
+
+    async fn route(
         self: Arc<Self>,
         request: Request<impl Source>,
         traffic: Arc<Traffic>,

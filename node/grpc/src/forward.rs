@@ -10,8 +10,10 @@ use futures_util::future::BoxFuture;
 use loglane_broker::Service;
 use loglane_proto::v1::{self, Error, ErrorReason};
 use loglane_records::NodeId;
+use loglane_telemetry::current_span;
 use prost::Message;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use crate::Shared;
 
@@ -82,7 +84,8 @@ impl Shared {
 impl Service for Shared {
     fn call(self: Arc<Self>, call: Bytes) -> BoxFuture<'static, Bytes> {
         let commons = self.commons.clone();
-        Box::pin(commons.turns.spawn(async move { dispatch(&self, call).await.unwrap_or_default().into() }))
+        let answer = async move { dispatch(&self, call).await.unwrap_or_default().into() };
+        Box::pin(commons.turns.spawn(answer.instrument(current_span())))
     }
 }
 

@@ -13,6 +13,7 @@ mod error;
 mod forward;
 mod intake;
 mod listener;
+mod observe;
 mod outflow;
 mod producer;
 mod quota;
@@ -28,11 +29,13 @@ use loglane_turns::Commons;
 use tokio_util::sync::CancellationToken;
 
 pub use self::listener::Services;
+use self::observe::Endpoints;
 
 /// What all calls of a listener share.
 pub(crate) struct Shared {
     pub broker: Arc<Broker>,
     pub commons: Arc<Commons>,
+    pub endpoints: Endpoints,
     /// Cancelled when the node shuts down. Streams end then.
     pub stop: CancellationToken,
 }

@@ -16,6 +16,7 @@ use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::connection::{self, Door};
 use crate::error::stopping;
+use crate::observe::Endpoints;
 use crate::{Shared, admin, consumer, producer};
 
 /// The names that health checks can ask for. The empty one is the node as a whole.
@@ -35,7 +36,7 @@ pub struct Services {
 impl Services {
     /// Streams end when `stop` is cancelled.
     pub async fn new(broker: Arc<Broker>, commons: Arc<Commons>, stop: CancellationToken) -> Self {
-        let shared = Arc::new(Shared { broker, commons, stop });
+        let shared = Arc::new(Shared { broker, commons, endpoints: Endpoints::new(), stop });
         let broker = &shared.broker;
         broker.answer_forwarded(Arc::downgrade(&(shared.clone() as Arc<dyn Service>)));
 
@@ -61,7 +62,7 @@ impl Services {
     /// Health checks pass from when the broker is ready until `leaving` is cancelled.
     pub async fn serve(self, listener: TcpListener, leaving: CancellationToken) {
         let Self { door, health } = self;
-        let Shared { broker, commons, stop } = &*door.shared;
+        let Shared { broker, commons, stop, .. } = &*door.shared;
         let keep_health = async {
             if leaving.run_until_cancelled(broker.ready()).await.is_some() {
                 report(&health, ServingStatus::Serving).await;

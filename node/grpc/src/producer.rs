@@ -14,6 +14,7 @@ use futures_util::stream::BoxStream;
 use loglane_proto::MAX_REQUEST_BYTES;
 use loglane_proto::v1::producer_service_server::{ProducerService, ProducerServiceServer};
 use loglane_proto::v1::*;
+use loglane_telemetry::TRACEPARENT;
 use prost::Message;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
@@ -66,10 +67,11 @@ impl ProducerService for Producers {
         request: Request<Streaming<ProduceBatchesRequest>>,
     ) -> Result<Response<Self::ProduceBatchesStream>, Status> {
         let arrival = request.extensions().get().cloned().unwrap_or_default();
+        let traceparent = request.metadata().get(TRACEPARENT).map(|it| it.as_encoded_bytes().into());
         Ok(Response::new(stream::answers(
             self.shared.clone(),
             caller(&request),
-            Requests { arrival, stream: request.into_inner() },
+            Requests { arrival, traceparent, stream: request.into_inner() },
         )))
     }
 }

@@ -5,6 +5,7 @@
 //! users and the ACLs come from the control lane.
 
 mod caller;
+mod expiry;
 mod lobby;
 mod password;
 mod sasl;

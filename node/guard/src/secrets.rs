@@ -37,7 +37,7 @@ pub(crate) struct Secrets {
     pub clients: Option<ClientConfigs>,
     pub peers: Option<PeerConfigs>,
     pub super_users: HashMap<String, Vec<Credential>>,
-    source: Files<File>,
+    pub source: Files<File>,
 }
 
 impl Files {

@@ -12,9 +12,7 @@ const FIELDS_BEFORE_SUBJECT: usize = 4;
 
 /// The common name in the subject of a certificate that has been verified, if there is just one.
 pub(crate) fn common_name(certificate: &[u8]) -> Option<&str> {
-    let (_, signed) = elements(elements(certificate).next()?.1).next()?;
-    let (_, subject) =
-        elements(signed).skip_while(|(tag, _)| *tag == VERSION_TAG).nth(FIELDS_BEFORE_SUBJECT)?;
+    let (_, subject) = fields(certificate)?.nth(FIELDS_BEFORE_SUBJECT)?;
     let mut names = elements(subject).flat_map(|(_, set)| elements(set)).filter_map(|(_, attribute)| {
         let mut parts = elements(attribute);
         (parts.next()?.1 == COMMON_NAME).then(|| parts.next())?
@@ -23,8 +21,14 @@ pub(crate) fn common_name(certificate: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok().filter(|name| TEXT_TAGS.contains(&tag) && User::check_name(name).is_ok())
 }
 
+/// What a certificate's issuer has signed, from the serial number on.
+pub(crate) fn fields(certificate: &[u8]) -> Option<impl Iterator<Item = (u8, &[u8])>> {
+    let (_, signed) = elements(elements(certificate).next()?.1).next()?;
+    Some(elements(signed).skip_while(|(tag, _)| *tag == VERSION_TAG))
+}
+
 /// The tags and the contents of a run of DER elements.
-fn elements(mut der: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub(crate) fn elements(mut der: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
         let (tag, length, rest) = match der {
             [tag, length @ 0..=0x7f, rest @ ..] | [tag, 0x81, length, rest @ ..] => {

@@ -4,7 +4,6 @@
 #![allow(unsafe_code)]
 
 mod backend;
-mod counters;
 mod disk;
 mod memory;
 mod offload;
@@ -14,7 +13,6 @@ mod send;
 mod sim;
 
 pub use backend::Backend;
-pub use counters::{COUNTERS, Counter, Counters};
 pub use disk::{BLOCK, Disk, ReadFile, Space, Stage, WriteFile, Writing};
 pub use memory::{Pool, Slab};
 pub use offload::offload;

@@ -10,12 +10,13 @@ use std::sync::{Arc, Once, OnceLock};
 
 use bytes::Bytes;
 use io_uring::{opcode, types};
+use loglane_telemetry::COUNTERS;
 use parking_lot::Mutex;
 use rustix::fs::{Advice, FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::memory::{READ_AHEAD_BYTES, map_file};
-use crate::{BLOCK, Backend, COUNTERS, Disk, ReadFile, Ring, Space, Stage, WriteFile, Writing};
+use crate::{BLOCK, Backend, Disk, ReadFile, Ring, Space, Stage, WriteFile, Writing};
 
 /// Below this, copying a range is cheaper than mapping it.
 const MAP_BYTES: usize = 64 << 10;

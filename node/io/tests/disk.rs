@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use io_uring::{opcode, types};
-use loglane_io::{BLOCK, Backend, COUNTERS, Disk, Pool, RealDisk, Ring, SimDisk, Stage};
+use loglane_io::{BLOCK, Backend, Disk, Pool, RealDisk, Ring, SimDisk, Stage};
+use loglane_telemetry::COUNTERS;
 
 fn blocks(count: usize, byte: u8) -> Bytes {
     let mut slab = Pool::new(BLOCK, 0).take(count * BLOCK);

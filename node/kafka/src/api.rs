@@ -1,17 +1,21 @@
 //! The table of APIs. It drives both dispatch and ApiVersions, so what is advertised is what is served.
 
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::{BoxFuture, ready};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use loglane_telemetry::Endpoint;
 use loglane_turns::{Budget, Pool};
+use tracing::Instrument;
 
 use crate::body::{Envelope, IntoReply, Reply};
 use crate::context::{Context, Origin};
 use crate::error::Fault;
 use crate::metered::Metered;
+use crate::observe;
 
 macro_rules! api {
     ($request:ty, $versions:expr, $order:ident, $limits:expr, $($handler:ident)::+) => {
@@ -21,8 +25,15 @@ macro_rules! api {
             order: Order::$order,
             limits: $limits,
             decode: |origin, frame, version| {
+                static ENDPOINT: LazyLock<&Endpoint> = LazyLock::new(|| observe::endpoint(stringify!($request)));
                 let (cx, envelope, request) = decode::<$request>(origin, frame, version)?;
-                Ok(Box::pin(async move { crate::$($handler)::+(cx, request).await.into_reply(envelope) }))
+                Ok(Box::pin(async move {
+                    let serving = observe::begin(*ENDPOINT, &request);
+                    let answer = crate::$($handler)::+(cx, request).instrument(serving.span()).await;
+                    let reply = answer.into_reply(envelope);
+                    observe::end(serving, &reply);
+                    reply
+                }))
             },
         }
     };

@@ -5,6 +5,7 @@ use kafka_protocol::protocol::Encodable;
 use loglane_io::Chunk;
 
 use crate::error::Fault;
+use crate::observe::Fallible;
 
 /// The frame's size, the correlation id and the header's tagged fields.
 const PREFIX_BYTES: usize = 9;
@@ -51,10 +52,11 @@ impl IntoReply for Body {
     }
 }
 
-impl<R: Encodable> IntoReply for R {
+impl<R: Encodable + Fallible> IntoReply for R {
     fn into_reply(self, envelope: Envelope) -> Reply {
         let encoded = self.compute_size(envelope.version).and_then(|size| {
             let mut body = Body::new(envelope, size);
+            body.note_error(self.first_error().unwrap_or(0));
             self.encode(body.buf(), envelope.version).map(|()| body)
         });
         match encoded {
@@ -75,6 +77,8 @@ pub(crate) struct Body {
     /// The length of `head` and `chunks`, and how much of that lies in files.
     closed_bytes: usize,
     file_bytes: usize,
+    /// The first that is not 0.
+    error_code: i16,
 }
 
 impl Body {
@@ -84,8 +88,15 @@ impl Body {
         tail.put_i32(0);
         tail.put_i32(envelope.correlation_id);
         let flexible = envelope.flexible;
-        let mut body =
-            Self { flexible, head: None, chunks: Vec::new(), tail, closed_bytes: 0, file_bytes: 0 };
+        let mut body = Self {
+            flexible,
+            head: None,
+            chunks: Vec::new(),
+            tail,
+            closed_bytes: 0,
+            file_bytes: 0,
+            error_code: 0,
+        };
         body.no_tags();
         body
     }
@@ -106,6 +117,22 @@ impl Body {
         }
         self.close_tail();
         self.chunks.push(chunk);
+    }
+
+    /// Remembers, for metrics and traces, an error code that the answer holds.
+    pub fn note_error(&mut self, code: i16) {
+        if self.error_code == 0 {
+            self.error_code = code;
+        }
+    }
+
+    pub fn put_error(&mut self, code: i16) {
+        self.note_error(code);
+        self.tail.put_i16(code);
+    }
+
+    pub fn error_code(&self) -> i16 {
+        self.error_code
     }
 
     /// The length of an array.

@@ -54,7 +54,7 @@ pub(crate) async fn describe(cx: Context<'_>, request: DescribeConfigsRequest) -
         if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
             configs.retain(|config| keys.iter().any(|key| key == config.name));
         }
-        body.buf().put_i16(error.as_ref().map_or(0, code));
+        body.put_error(error.as_ref().map_or(0, code));
         body.string(error.as_ref().and_then(message).as_deref());
         body.buf().put_i8(resource.resource_type);
         body.string(Some(&resource.resource_name));

@@ -32,6 +32,7 @@ mod log_dirs;
 mod login;
 mod metadata;
 mod metered;
+mod observe;
 mod pipeline;
 mod produce;
 mod producers;

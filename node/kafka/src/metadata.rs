@@ -64,7 +64,7 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
         answer.body.buf().put_i32(cluster_operations(&cx, request.include_cluster_authorized_operations));
     }
     if cx.version >= 13 {
-        answer.body.buf().put_i16(if valid { 0 } else { Code::InvalidRequest.code() });
+        answer.body.put_error(if valid { 0 } else { Code::InvalidRequest.code() });
     }
     answer.body.no_tags();
     answer.body
@@ -225,7 +225,7 @@ impl Answer<'_> {
     }
 
     fn start_topic(&mut self, code: i16, name: Option<&str>, id: Uuid, internal: bool) {
-        self.body.buf().put_i16(code);
+        self.body.put_error(code);
         self.body.string(name);
         if self.version >= 10 {
             self.body.buf().put_slice(id.as_bytes());
@@ -251,7 +251,7 @@ impl Answer<'_> {
             Some((leader, epoch)) => (0, leader.0, epoch.0),
             None => (Code::LeaderNotAvailable.code(), -1, -1),
         };
-        self.body.buf().put_i16(code);
+        self.body.put_error(code);
         self.body.buf().put_i32(0);
         self.body.buf().put_i32(leader);
         if self.version >= 7 {

@@ -242,6 +242,7 @@ impl Answer {
     }
 
     fn numbers(&mut self, index: i32, code: i16, [base, append_time, log_start]: [i64; 3]) {
+        self.body.note_error(code);
         let mut fields = [0; 30];
         fields[..4].copy_from_slice(&index.to_be_bytes());
         fields[4..6].copy_from_slice(&code.to_be_bytes());

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loglane_records::LaneId;
+use loglane_telemetry::{Parent, span};
 use tokio::time::timeout;
-use tracing::warn;
+use tracing::{Instrument, warn};
 
 use crate::lane::Core;
 use crate::link::message::Message;
@@ -43,10 +44,11 @@ async fn route(node: &Node, peer: Replica, lane: LaneId, (message, body): Incomi
             .inspect_err(|error| warn!(%lane, "catch-up will be tried again: {error}")),
         Message::Pull(pull) => Box::pin(serve::answer_pull(node, lane, pull)).await,
         Message::Survey(()) => rescue::answer_survey(&*core()?),
-        Message::Call(()) => {
+        Message::Call(call) => {
             let service =
                 node.service().ok_or_else(|| io::Error::other("the node is starting or stopping"))?;
-            Ok((Message::Done(()), vec![service.call(body).await]))
+            let span = span!(Parent::from_bytes(&call.trace), "answer", otel.kind = "server");
+            Ok((Message::Done(()), vec![service.call(body).instrument(span).await]))
         }
         _ => Err(io::Error::other("not a request")),
     }

@@ -11,6 +11,7 @@ use futures_util::future::{BoxFuture, join_all};
 use loglane_io::Disk;
 use loglane_records::{LaneId, NodeId, Term};
 use loglane_store::{Damage, Store};
+use loglane_telemetry::{Parent, span};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +21,7 @@ use crate::checkpoint;
 use crate::identity::Manifest;
 use crate::lane::Core;
 use crate::link::Target;
-use crate::link::message::{Channel, Message};
+use crate::link::message::{Call, Channel, Message};
 use crate::node::Node;
 use crate::transfer::pull::Puller;
 use crate::transfer::{Source, gate, repair};
@@ -267,7 +268,9 @@ impl Host {
         if node == self.me().node {
             return Ok(self.node.service().ok_or(Unreachable(node))?.call(request).await);
         }
-        let request = (Message::Call(()), vec![request]);
+        let span = span!(Parent::current(), "call", otel.kind = "client", loglane.peer = node.0);
+        let trace = Parent::of(&span).map(Parent::to_bytes).unwrap_or_default();
+        let request = (Message::Call(Call { trace }), vec![request]);
         match self.node.link.request(Target::Node(node), Channel::Bulk, LaneId::CONTROL, request).await? {
             (Message::Done(()), reply) => Ok(reply),
             _ => Err(Unreachable(node)),

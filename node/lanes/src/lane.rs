@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use loglane_records::{LaneId, NodeId, PartitionId, Term};
 use loglane_store::{LaneStore, Store};
+use loglane_telemetry::Parent;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, LogIdOptionExt, ReadPolicy, type_config::alias};
 use parking_lot::{Mutex, MutexGuard};
@@ -67,6 +68,7 @@ pub struct Leader<'a, M> {
     state: MutexGuard<'a, State<M>>,
     shared: &'a Shared,
     term: Term,
+    has_drafted: bool,
 }
 
 impl<M: Machine> Lane<M> {
@@ -110,7 +112,7 @@ impl<M: Machine> Lane<M> {
             .open_term()
             .filter(|&term| self.core.has_lease(term, Duration::ZERO))
             .ok_or(NotLeader)?;
-        Ok(Leader { state, shared: &self.core.shared, term })
+        Ok(Leader { state, shared: &self.core.shared, term, has_drafted: false })
     }
 
     /// Confirms with a majority that this node still leads, and has applied all that was committed before
@@ -348,6 +350,7 @@ impl<M> Leader<'_, M> {
     /// The machine, and the draft to append whole commands to. What one call appends stays in one entry,
     /// whose body `Machine::apply` gets on every replica.
     pub fn split(&mut self) -> (&mut M, &mut BytesMut) {
+        self.has_drafted = true;
         let State { machine, proposals, .. } = &mut *self.state;
         (machine, proposals.draft())
     }
@@ -384,6 +387,12 @@ impl<M> DerefMut for Leader<'_, M> {
 
 impl<M> Drop for Leader<'_, M> {
     fn drop(&mut self) {
+        if self.has_drafted
+            && let Some(request) = Parent::current()
+            && let Some(proposal) = self.state.proposals.draft_id()
+        {
+            self.state.traces.drafted(self.shared.store.id(), proposal, request);
+        }
         if self.state.proposals.is_due() {
             self.shared.work.notify_one();
         }

@@ -27,6 +27,7 @@ mod room;
 pub mod sim;
 mod steer;
 mod tasks;
+mod trace;
 mod transfer;
 
 pub use directory::Leadership;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use loglane_records::Term;
+use loglane_telemetry::TIMINGS;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
@@ -178,6 +179,12 @@ impl Proposals {
         &mut run.draft
     }
 
+    /// What the draft will be proposed as, if it has commands.
+    pub fn draft_id(&self) -> Option<ProposalId> {
+        let run = self.run.as_ref().filter(|run| run.has_draft())?;
+        Some(ProposalId::new(run.opening.term(), self.last_sequence + 1))
+    }
+
     /// Holds for the present draft, which keeps its requirements until it has commands.
     pub fn require(&mut self, requirement: Requirement) {
         self.run.as_mut().expect("only a leader drafts").draft_requirements.push(requirement);
@@ -211,6 +218,7 @@ impl Proposals {
         let Some(run) = &mut self.run else { return false };
         if let Some(sealed) = run.sealed.pop_front_if(|sealed| sealed.id == id) {
             run.sealed_bytes -= sealed.bytes;
+            TIMINGS.commit_seconds.observe(sealed.at.elapsed());
             sealed.outcome.set(verdict(sealed.id)).ok();
         }
         run.established |= run.opening == id;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use loglane_records::{NodeId, Term};
+use loglane_telemetry::COUNTERS;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::OneshotResponder;
 use openraft::{Instant as _, LogIdOptionExt, type_config::alias};
@@ -102,6 +103,7 @@ pub(crate) async fn follow_raft(core: Arc<Core>) {
         if let Some(term) = term
             && announced.replace(term) != Some(term)
         {
+            COUNTERS.elections_won.add(1);
             info!(lane = %core.id, %term, "leading");
         }
 

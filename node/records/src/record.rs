@@ -87,6 +87,19 @@ impl Batch<'_> {
         })
     }
 
+    /// The value of a header of the first record. `None` also for a batch that is compressed, which would cost
+    /// too much to look into, or malformed.
+    pub fn first_header(&self, name: &str) -> Option<Vec<u8>> {
+        if self.compression() != Compression::None {
+            return None;
+        }
+        let found = self.for_each_record(|mut record| {
+            let header = record.headers.find(|(key, _)| *key == name.as_bytes());
+            ControlFlow::Break(header.and_then(|(_, value)| value).map(Vec::from))
+        });
+        found.ok()??
+    }
+
     /// The first record from offset `from` on whose timestamp is `timestamp` or later.
     pub fn first_at_or_after(&self, timestamp: i64, from: Offset) -> Result<Option<TimedOffset>, BatchError> {
         let mut allowance = MAX_DECOMPRESSED_BYTES;

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use loglane_io::{BLOCK, WriteFile, Writing, offload};
+use loglane_telemetry::TIMINGS;
 use tokio::task::JoinHandle;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::frame::Salt;
 use crate::group::Group;
@@ -61,6 +62,7 @@ pub(crate) struct Writer {
 
 struct Write {
     writing: Writing,
+    began: Instant,
     end: Position,
     progress: u64,
     /// If it is the first in its segment, what was set aside for the segment before.
@@ -98,7 +100,7 @@ impl Writer {
 
     async fn write_until_closed(&mut self) -> Result<(), Error> {
         let shared = self.shared.clone();
-        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut end_at_tick = Position::default();
         let mut satisfied: Vec<Waiter> = Vec::new();
@@ -174,8 +176,15 @@ impl Writer {
         if group.end.offset() > self.output.allocated {
             self.grow(group.end.offset()).await?;
         }
+        let began = Instant::now();
         let writing = self.output.file.clone().write(group.start.offset(), group.pieces);
-        self.writes.push_back(Write { writing, end: group.end, progress: group.progress, allocated_before });
+        self.writes.push_back(Write {
+            writing,
+            began,
+            end: group.end,
+            progress: group.progress,
+            allocated_before,
+        });
         self.zeros.follow(&self.output.file, group.end, group.end.since(group.start), self.output.allocated);
         if self.spare.is_none() && group.end.offset() > self.output.whole / 4 * 3 {
             self.spare = Some(self.make_spare());
@@ -184,9 +193,10 @@ impl Writer {
     }
 
     fn finish(&mut self, written: std::io::Result<()>) -> Result<(), Error> {
-        let Write { end, progress, allocated_before, .. } =
+        let Write { began, end, progress, allocated_before, .. } =
             self.writes.pop_front().expect("a write has finished");
         written.map_err(|cause| self.unwritable(end.segment(), cause))?;
+        TIMINGS.sync_seconds.observe(began.elapsed());
         self.shared.segments.note_end(end);
         self.shared.progress.store(progress, Ordering::Release);
         let mut log = self.shared.log.lock();

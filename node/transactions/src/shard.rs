@@ -44,6 +44,11 @@ impl Shard {
         coordinator
     }
 
+    /// When each transaction began that is open, or whose markers are being written.
+    pub fn unfinished_since_ms(&self) -> impl Iterator<Item = i64> {
+        self.stored.unfinished.iter().map(|id| self.stored.transactions[id].started_at_ms)
+    }
+
     /// When [`Coordinator::tick`] next has something to do.
     pub fn next_deadline(&self, now: Now) -> Instant {
         self.working.as_ref().map_or(now.instant, |working| working.next_deadline())

@@ -33,7 +33,7 @@ impl Commons {
         let (mut failing, mut was_full) = (false, false);
         loop {
             let open = *count.borrow_and_update();
-            let is_full = open >= max_connections().min(self.max_connections);
+            let is_full = open >= self.max_connections();
             if is_full && !std::mem::replace(&mut was_full, true) {
                 tracing::warn!(
                     open,
@@ -102,10 +102,10 @@ impl Commons {
     pub fn connections(&self) -> usize {
         *self.connections.borrow()
     }
-}
 
-/// Clients must not take the file descriptors that the store and the peers need.
-fn max_connections() -> usize {
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    limit - (limit / 4).min(MAX_RESERVED_FILES)
+    /// How many they may have. Clients must not take the file descriptors that the store and the peers need.
+    pub fn max_connections(&self) -> usize {
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        self.max_connections.min(limit - (limit / 4).min(MAX_RESERVED_FILES))
+    }
 }

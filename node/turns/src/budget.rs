@@ -45,6 +45,19 @@ impl Budget {
         }
     }
 
+    /// Each with its name in metrics.
+    pub fn pools(&self) -> [(&'static str, &Pool); 6] {
+        let Self { arriving, arriving_huge, produce, other, answers, windows, slow_decode: _ } = self;
+        [
+            ("arriving", arriving),
+            ("arriving_huge", arriving_huge),
+            ("produce", produce),
+            ("other", other),
+            ("answers", answers),
+            ("windows", windows),
+        ]
+    }
+
     pub fn arriving(&self, frame_bytes: usize) -> &Pool {
         if frame_bytes > HUGE_FRAME_BYTES { &self.arriving_huge } else { &self.arriving }
     }
@@ -82,8 +95,20 @@ impl Pool {
         }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(SeqCst)
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.waiting.load(SeqCst)
+    }
+
     pub fn free(&self) -> usize {
-        self.limit.saturating_sub(self.used.load(SeqCst))
+        self.limit.saturating_sub(self.used())
     }
 
     pub fn is_full(&self) -> bool {
@@ -91,7 +116,7 @@ impl Pool {
     }
 
     fn has_waiters(&self) -> bool {
-        self.waiting.load(SeqCst) > 0
+        self.waiters() > 0
     }
 
     /// Counts memory that is in use already, whether or not there is room for it.

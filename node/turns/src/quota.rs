@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use loglane_broker::Broker;
 use loglane_state::access::{Flow, Limit};
+use loglane_telemetry::COUNTERS;
 use tokio::time::{Instant, sleep};
 
 use crate::Commons;
@@ -41,12 +42,19 @@ impl<'a> Meter<'a> {
 
     /// Counts bytes that have been moved, and says how long the client must wait before it moves more.
     pub fn record(self, bytes: usize) -> Duration {
-        let pour = |limit| self.commons.buckets.lock().pour(self.flow, limit, bytes, Instant::now());
-        self.limit().map_or(Duration::ZERO, pour)
+        match self.flow {
+            Flow::Produce => COUNTERS.produced_bytes.add(bytes as u64),
+            Flow::Fetch => COUNTERS.fetched_bytes.add(bytes as u64),
+        }
+        let wait = self.pour(bytes);
+        if bytes > 0 && !wait.is_zero() {
+            COUNTERS.throttled_requests.add(1);
+        }
+        wait
     }
 
     pub fn owed(self) -> Duration {
-        self.record(0)
+        self.pour(0)
     }
 
     /// Waits until the client owes nothing.
@@ -54,6 +62,11 @@ impl<'a> Meter<'a> {
         while let Some(owed) = Some(self.owed()).filter(|owed| !owed.is_zero()) {
             sleep(owed.min(RECHECK)).await;
         }
+    }
+
+    fn pour(self, bytes: usize) -> Duration {
+        let pour = |limit| self.commons.buckets.lock().pour(self.flow, limit, bytes, Instant::now());
+        self.limit().map_or(Duration::ZERO, pour)
     }
 
     fn limit(self) -> Option<Limit<'a>> {

@@ -21,6 +21,8 @@ pub struct ClusterStatus {
     pub partitions: usize,
     /// Partitions with a replica that is not in sync.
     pub under_replicated: usize,
+    /// Lanes with a replica that is not in sync, the control lane among them.
+    pub under_replicated_lanes: usize,
     /// Partitions without a leader.
     pub offline: usize,
     pub moves: usize,
@@ -87,6 +89,8 @@ impl Broker {
             lanes.map(|lane| lane.partitions).sum()
         };
         let lags = |led: Option<&Leadership>, node| led.is_none_or(|led| !led.in_sync.contains(&node));
+        let is_short = |lane: &DataLane| lane.nodes().any(|node| lags(leaders.get(&lane.id), node));
+        let control_is_short = voters.iter().any(|&node| lags(leaders.get(&LaneId::CONTROL), node));
         let node = |id| NodeStatus {
             id,
             registration: metadata.node(id).cloned(),
@@ -103,7 +107,9 @@ impl Broker {
             nodes: self.roster(&metadata).ids().map(node).collect(),
             topics: metadata.topics().len(),
             partitions: count(&|_, _| true),
-            under_replicated: count(&|lane, led| lane.nodes().any(|node| lags(led, node))),
+            under_replicated: count(&|lane, _| is_short(lane)),
+            under_replicated_lanes: metadata.lanes().iter().filter(|lane| is_short(lane)).count()
+                + usize::from(control_is_short),
             offline: count(&|_, led| led.is_none()),
             moves: metadata.moves().len(),
             rebalancing: metadata.is_rebalancing(),

@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
 use super::Pending;
+use super::rebalances::Rebalances;
 use crate::data::ShardRow;
 
 /// A row's key is its topic's byte, the partition's index and the shard's key. Its value is the shard's,
@@ -37,6 +38,7 @@ pub(crate) struct Shards {
     /// The transactional ids whose markers are being written. Dropping one stops that, and wakes the requests
     /// that wait for it.
     pub(super) endings: BTreeMap<Arc<str>, (PartitionId, DropGuard)>,
+    pub(super) rebalances: Rebalances,
     /// When the timer task will next look at this lane, if it knows that it is led here.
     pub(super) wake_at: Option<Instant>,
 }
@@ -74,6 +76,7 @@ impl Shards {
         self.served.values_mut().for_each(|shard| shard.follow());
         self.release_parked();
         self.endings.clear();
+        self.rebalances = Rebalances::default();
         self.wake_at = None;
     }
 
@@ -113,6 +116,7 @@ impl Shards {
         if let Some(mut shard) = self.served.remove(&id) {
             self.parked.retain(|_, (of, _)| *of != id);
             self.endings.retain(|_, (of, _)| *of != id);
+            self.rebalances.abandon(id);
             shard.follow();
             self.in_transit.insert(id, shard);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use loglane_coordination::Now;
-use loglane_groups::{Catalog, Config, Context, Coordinator, Rebalance, Timing, TopicInfo};
+use loglane_groups::{Catalog, Config, Context, Coordinator, Timing, TopicInfo};
 use loglane_lanes::Leader;
 use loglane_records::TopicSerial;
 use loglane_state::config::{GroupConfig, MigrationPolicy};
@@ -36,20 +36,7 @@ impl Broker {
         for (waiter, reply) in effects.replies {
             leader.shards.answer(waiter, reply, ticket.clone());
         }
-        for (group, Rebalance { cause, generation, members, waited_for, took, moved, .. }) in
-            effects.rebalances
-        {
-            tracing::info!(
-                ?group,
-                generation,
-                members,
-                ?cause,
-                ?waited_for,
-                ?took,
-                moved,
-                "group rebalanced"
-            );
-        }
+        leader.shards.rebalances.note(seat.partition, effects.phases, &effects.rebalances);
         if let Some(deadline) = deadline {
             self.coordinator.wake_by(deadline, &mut leader.shards);
         }

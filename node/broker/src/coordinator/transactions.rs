@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::Pending;
 use super::seat::{Seat, place_of};
+use super::shards::Shard;
 use super::step::now;
 use crate::data::DataMachine;
 use crate::{Broker, Error};
@@ -95,6 +96,21 @@ impl Broker {
             self.step_transactions(seat, leader, |coordinator| coordinator.list(filter)).outcome
         })
         .await
+    }
+
+    /// How many unfinished transactions this node coordinates, and the age of the oldest.
+    pub fn open_transactions(&self) -> (usize, Duration) {
+        let (mut count, mut oldest_ms, now_ms) = (0, 0_i64, crate::now_ms());
+        for lane in self.lanes_of(&[TRANSACTIONS_SERIAL]) {
+            let Ok(leader) = lane.lead() else { continue };
+            for shard in leader.shards.served.values() {
+                let Shard::Transactions(shard) = shard else { continue };
+                for since_ms in shard.unfinished_since_ms() {
+                    (count, oldest_ms) = (count + 1, oldest_ms.max(now_ms - since_ms));
+                }
+            }
+        }
+        (count, Duration::from_millis(oldest_ms.cast_unsigned()))
     }
 
     /// Runs a rule, again if it has to wait for markers. Returns what it decides once that holds, and when it did.

@@ -5,7 +5,9 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
+use loglane_coordination::shard_of;
 use loglane_groups::{Listing, View};
+use loglane_state::OFFSETS_TOPIC;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -41,6 +43,16 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     /// An outline of the last 15 minutes, oldest first.
     pub trend: Vec<Sample>,
+}
+
+/// The part of a [`Summary`] that is cheap enough to give for all groups at once.
+#[derive(Clone, Debug)]
+pub struct GroupLag {
+    pub group: Arc<str>,
+    pub members: usize,
+    pub records: u64,
+    pub age: Duration,
+    pub overtaken_in: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -124,6 +136,24 @@ impl Broker {
         };
         summary.findings.retain(|it| stall(it).is_none_or(|still| still.min(entry.settled_for) >= patience));
         Some(summary)
+    }
+
+    /// What this node last saw of each group that it still coordinates.
+    pub fn group_lags(&self) -> Vec<GroupLag> {
+        let Some(topic) = self.topic(OFFSETS_TOPIC) else { return Vec::new() };
+        let is_mine = |&lane| self.live_leadership(lane).is_some_and(|led| led.leader == self.node_id());
+        let is_led: Vec<_> = topic.lanes.iter().map(is_mine).collect();
+        let lag = |(group, entry): (&Arc<str>, &Entry)| {
+            let Summary { members, records, age, overtaken_in, .. } = entry.summary;
+            is_led[shard_of(group, is_led.len() as u32) as usize].then(|| GroupLag {
+                group: group.clone(),
+                members,
+                records,
+                age,
+                overtaken_in,
+            })
+        };
+        self.insight.survey.0.lock().iter().filter_map(lag).collect()
     }
 
     /// The lag of a group that this node coordinates, over the last hour and oldest first.

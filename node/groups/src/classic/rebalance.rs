@@ -9,7 +9,7 @@ use super::{Group, Phase};
 use crate::MIN_PATIENCE;
 use crate::effects::{Reply, Waiter};
 use crate::error::Error;
-use crate::history::{Cause, Story};
+use crate::history::{self, Cause, Story};
 use crate::record::GroupValue;
 use crate::step::Step;
 
@@ -52,6 +52,7 @@ impl Group {
         self.answer_syncs(step, |_| Reply::Refused(Error::RebalanceInProgress));
         self.sync_deadline = None;
         self.story.get_or_insert_with(|| Story::new(cause, step));
+        step.enter(&self.id, history::Phase::Join);
         self.phase = Phase::Joining(Window {
             waiters: BTreeMap::new(),
             last_to_join: None,
@@ -137,6 +138,7 @@ impl Group {
         }
 
         self.note_topics(step);
+        step.enter(&self.id, history::Phase::Sync);
         self.phase = Phase::Syncing;
         self.began = Some(now);
         self.sync_deadline = Some(now + patience);

@@ -10,7 +10,7 @@ use loglane_assignors::Assignor;
 use super::record::{Topics, counts_of};
 use super::{Group, Partition};
 use crate::admin::Kind;
-use crate::history::{Cause, Move, Story};
+use crate::history::{Cause, Move, Phase, Story};
 use crate::step::Step;
 
 /// The rest after a run of the assignor, for each member and each partition. A fleet that joins one by one
@@ -24,6 +24,7 @@ impl Group {
     pub(super) fn next_epoch(&mut self, cause: Cause, step: &mut Step<'_>) {
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
         self.story.get_or_insert_with(|| Story::new(cause, step));
+        step.enter(&self.id, Phase::Assign);
         if self.members.is_empty() {
             (self.assignment_epoch, self.assign_after) = (self.epoch, None);
             self.store_target_epoch(step);
@@ -84,6 +85,7 @@ impl Group {
         (self.assignment_epoch, self.planning) = (self.epoch, None);
         self.assign_after = (items > FEW_ITEMS).then(|| step.cx.now.instant + REST_PER_ITEM * items as u32);
         self.store_target_epoch(step);
+        step.enter(&self.id, Phase::Reconcile);
         self.find_unsettled();
     }
 

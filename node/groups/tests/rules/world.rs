@@ -82,7 +82,9 @@ impl World {
         let cx = Context { now: self.now(), config: &self.config, catalog: &self.topics };
         let mut coordinator = self.leader.coordinate(cx);
         let outcome = rule(&mut coordinator);
-        let Effects { records, pending, replies, rebalances } = coordinator.finish();
+        let Effects { records, pending, replies, rebalances, phases } = coordinator.finish();
+        let settled = phases.iter().filter(|(_, phase)| *phase == loglane_groups::Phase::Settled);
+        assert!(settled.map(|(group, _)| group).eq(rebalances.iter().map(|(group, _)| group)));
         self.rebalances.extend(rebalances.into_iter().map(|(_, it)| it));
         match self.uncommitted.back_mut() {
             _ if !records.is_empty() || pending.is_some() => {

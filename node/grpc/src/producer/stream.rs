@@ -8,10 +8,13 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, FuturesOrdered, StreamExt};
 use loglane_guard::Caller;
-use loglane_proto::v1::{Acks, Error, ProduceBatchesRequest, ProduceBatchesResponse};
+use loglane_proto::v1::{Acks, BatchResult, Error, ProduceBatchesRequest, ProduceBatchesResponse};
+use loglane_records::Batch;
+use loglane_telemetry::{Serving, TRACEPARENT};
 use loglane_turns::Charge;
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
+use tracing::{Instrument, Span};
 
 use super::records::make_raw;
 use super::route::Plan;
@@ -33,12 +36,15 @@ type Place = mpsc::OwnedPermit<Answer>;
 pub(super) struct Requests {
     pub stream: Streaming<ProduceBatchesRequest>,
     pub arrival: Arrival,
+    /// The call's, for requests whose records have none.
+    pub traceparent: Option<Vec<u8>>,
 }
 
 /// A request whose batches are raw, with its memory.
 struct Admitted {
     request: ProduceBatchesRequest,
     charge: Charge<'static>,
+    serving: Serving,
 }
 
 /// The stream's work runs apart from its answers, so that a client that reads none holds no memory for writes.
@@ -58,17 +64,19 @@ fn admissions(
     requests: Requests,
     answers: mpsc::Sender<Answer>,
 ) -> BoxStream<'static, (Place, Result<Admitted, Status>)> {
-    let admissions =
-        stream::unfold((shared, requests, answers), |(shared, mut requests, answers)| async move {
+    let admissions = stream::unfold(
+        (shared, requests, answers),
+        |(shared, mut requests, answers)| async move {
             let place = answers.clone().reserve_owned().await.ok()?;
             let next = tokio::select! {
                 biased;
                 () = shared.stop.cancelled() => Err(stopping()),
-                request = requests.stream.next() => admit(&shared, request?).await,
+                request = requests.stream.next() => admit(&shared, request?, requests.traceparent.as_deref()).await,
             };
             requests.arrival.release();
             Some(((place, next), (shared, requests, answers)))
-        });
+        },
+    );
     admissions.boxed()
 }
 
@@ -94,7 +102,7 @@ async fn run(shared: Arc<Shared>, caller: Caller, requests: Requests, answers: m
             }
             next = admitted.next() => next,
         };
-        let (place, Admitted { mut request, mut charge }) = match next {
+        let (place, Admitted { mut request, mut charge, serving }) = match next {
             Some((place, Ok(admitted))) => (place, admitted),
             last => {
                 drain(&mut pipelined).await;
@@ -107,27 +115,31 @@ async fn run(shared: Arc<Shared>, caller: Caller, requests: Requests, answers: m
 
         let plan = Plan::screened(&shared.broker, &caller, &request).await;
         if plan.is_local(&shared.broker) {
-            let outcomes = plan.write_here(&shared.broker).await;
+            let outcomes = plan.write_here(&shared.broker).instrument(serving.span()).await;
             pipelined.push_back(Box::pin(async move {
                 let _charge = charge;
-                (place, Ok(ProduceBatchesResponse { results: outcomes.await }))
+                let results = outcomes.instrument(serving.span()).await;
+                (place, answer(serving, results))
             }));
             continue;
         }
 
         drain(&mut pipelined).await;
-        let mut places = vec![(place, request.batches.len())];
+        let mut places = vec![(place, request.batches.len(), serving)];
         let terms = (request.acks, request.timeout_ms);
         while charge.bytes() < ROUND_BYTES
             && let Some(Some((_, Ok(next)))) = admitted.as_mut().peek().now_or_never()
             && (next.request.acks, next.request.timeout_ms) == terms
             && let Some((place, Ok(next))) = admitted.next().await
         {
-            places.push((place, next.request.batches.len()));
+            places.push((place, next.request.batches.len(), next.serving));
             request.batches.extend(next.request.batches);
             charge.absorb(next.charge);
         }
         let round = async { Plan::screened(&shared.broker, &caller, &request).await.write(&shared).await };
+        // A round is one call to each leader, which goes into the trace of its first sampled request.
+        let span = places.iter().map(|(.., serving)| serving.span()).find(|span| !span.is_disabled());
+        let round = round.instrument(span.unwrap_or_else(Span::none));
         // The next request may be waiting for memory, and would hold up those behind it if it missed its turn.
         let mut results = tokio::select! {
             biased;
@@ -137,19 +149,40 @@ async fn run(shared: Arc<Shared>, caller: Caller, requests: Requests, answers: m
                 std::future::pending().await
             } => never,
         };
-        for (place, batches) in places {
-            place.send(Ok(ProduceBatchesResponse { results: results.by_ref().take(batches).collect() }));
+        for (place, batches, serving) in places {
+            place.send(answer(serving, results.by_ref().take(batches).collect()));
         }
     }
 }
 
-async fn admit(shared: &Shared, request: Result<ProduceBatchesRequest, Status>) -> Result<Admitted, Status> {
+fn answer(serving: Serving, results: Vec<BatchResult>) -> Answer {
+    serving.end(results.iter().find_map(|result| Some(result.error.as_ref()?.reason().name())));
+    Ok(ProduceBatchesResponse { results })
+}
+
+async fn admit(
+    shared: &Shared,
+    request: Result<ProduceBatchesRequest, Status>,
+    traceparent: Option<&[u8]>,
+) -> Result<Admitted, Status> {
     let mut request = request?;
+    let prepared = prepare(&mut request);
+    let serving = shared.endpoints.produce_batches.begin(|| {
+        let first = request.batches.first().and_then(|batch| Batch::parse(&batch.raw).ok());
+        first.and_then(|batch| batch.first_header(TRACEPARENT)).or_else(|| traceparent.map(Vec::from))
+    });
+    if let Err(error) = prepared {
+        serving.end(Some(error.reason().name()));
+        return Err(error.into());
+    }
+    let bytes = request.batches.iter().map(|batch| batch.raw.len() + BATCH_COST_BYTES).sum();
+    Ok(Admitted { charge: shared.commons.budget.produce.take(bytes).await, request, serving })
+}
+
+fn prepare(request: &mut ProduceBatchesRequest) -> Result<(), Error> {
     Acks::try_from(request.acks).map_err(|error| Error::invalid("acks", error))?;
     if request.batches.len() > MAX_BATCHES {
-        return Err(Error::invalid("batches", format!("a request has at most {MAX_BATCHES}")).into());
+        return Err(Error::invalid("batches", format!("a request has at most {MAX_BATCHES}")));
     }
-    request.batches.iter_mut().enumerate().try_for_each(|(place, batch)| make_raw(batch, place))?;
-    let bytes = request.batches.iter().map(|batch| batch.raw.len() + BATCH_COST_BYTES).sum();
-    Ok(Admitted { charge: shared.commons.budget.produce.take(bytes).await, request })
+    request.batches.iter_mut().enumerate().try_for_each(|(place, batch)| make_raw(batch, place))
 }

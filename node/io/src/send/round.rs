@@ -3,11 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use loglane_telemetry::{COUNTERS, Counter};
 use rustix::io::Errno;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Chunk, FileRange, Unsent};
-use crate::{COUNTERS, Counter, Ring};
+use crate::Ring;
 
 /// A pipe holds one page, or part of one, in each slot. Larger pages only leave slots to spare.
 const PAGE_BYTES: usize = 4096;

@@ -9,12 +9,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use io_uring::opcode;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::Fd;
+use loglane_telemetry::COUNTERS;
 use parking_lot::Mutex;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
 use super::Chunk;
 use super::round::{Round, short_file};
-use crate::{COUNTERS, Ring};
+use crate::Ring;
 
 /// The most that an unprivileged process may ask for by default (`fs.pipe-max-size`).
 const PIPE_BYTES: usize = 1 << 20;

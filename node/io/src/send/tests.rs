@@ -1,10 +1,10 @@
 use std::io::Write;
 
+use loglane_telemetry::COUNTERS;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::*;
-use crate::COUNTERS;
 
 /// Runs each story on the backend that this machine offers, and on the plain one.
 macro_rules! on_both_backends {

@@ -46,7 +46,7 @@ impl Response {
         let mut body = cx.body(FIELD_BYTES * (1 + self.partitions.len()));
         body.buf().put_i32(self.throttle_time_ms);
         if cx.version >= FIRST_WITH_SESSIONS {
-            body.buf().put_i16(self.error.map_or(0, |error| error.code()));
+            body.put_error(self.error.map_or(0, |error| error.code()));
             body.buf().put_i32(self.session_id);
         }
         let mut encoder = Encoder {
@@ -144,8 +144,8 @@ impl Encoder<'_> {
         let version = self.cx.version;
         let [high_watermark, last_stable, log_start] =
             bounds.map_or([-1; 3], |it| [it.high_watermark.0, it.last_stable.0, it.log_start.0]);
+        self.body.put_error(error_code);
         let buf = self.body.buf();
-        buf.put_i16(error_code);
         buf.put_i64(high_watermark);
         buf.put_i64(last_stable);
         if version >= FIRST_WITH_LOG_START {

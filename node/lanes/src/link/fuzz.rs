@@ -189,7 +189,16 @@ fn samples() -> Vec<(Vec<u8>, Vec<u8>)> {
             Message::Status(Status { claims, book: hello().book, waiting: vec![1], ..Status::default() }),
             vec![],
         ),
-        (Message::Append(Append { vote, previous: last, committed: last, entries }), payloads.concat()),
+        (
+            Message::Append(Append {
+                vote,
+                previous: last,
+                committed: last,
+                entries,
+                traces: vec![vec![7; 24]],
+            }),
+            payloads.concat(),
+        ),
         (
             Message::Appended(Appended { matched: last, higher_vote: Some(vote), ..Appended::default() }),
             vec![],
@@ -204,7 +213,7 @@ fn samples() -> Vec<(Vec<u8>, Vec<u8>)> {
             Message::Pulled(Pulled { stocks: vec![Stock { len: 3, ..Stock::default() }], applied_end: 9 }),
             vec![0; 3],
         ),
-        (Message::Call(()), vec![1; 3]),
+        (Message::Call(Call { trace: vec![7; 24] }), vec![1; 3]),
         (Message::Done(()), vec![]),
         (Message::Refused("no".into()), vec![]),
         (Message::Survey(()), vec![]),

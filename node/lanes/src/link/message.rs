@@ -49,7 +49,7 @@ pub(crate) enum Message {
     Pulled(Pulled),
     /// The body is for the peer's `Service`.
     #[prost(message, tag = "15")]
-    Call(()),
+    Call(Call),
     #[prost(message, tag = "16")]
     Done(()),
     #[prost(string, tag = "17")]
@@ -152,6 +152,9 @@ pub(crate) struct Append {
     pub committed: Option<LogIdMsg>,
     #[prost(message, repeated, tag = "4")]
     pub entries: Vec<EntryHead>,
+    /// The sender's spans for the sampled writes among them.
+    #[prost(bytes, repeated, tag = "5")]
+    pub traces: Vec<Vec<u8>>,
 }
 
 #[derive(prost::Message)]
@@ -207,6 +210,13 @@ pub(crate) struct Transfer {
     pub to: u64,
     #[prost(message, tag = "3")]
     pub last: Option<LogIdMsg>,
+}
+
+#[derive(prost::Message)]
+pub(crate) struct Call {
+    /// The sender's span, if the call is for a sampled request.
+    #[prost(bytes, tag = "1")]
+    pub trace: Vec<u8>,
 }
 
 /// Asks a replica to take over the state in the body, once it has pulled the records.

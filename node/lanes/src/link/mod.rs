@@ -95,7 +95,7 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    fn node(self) -> NodeId {
+    pub fn node(self) -> NodeId {
         match self {
             Self::Node(node) | Self::Replica(Replica { node, .. }) => node,
         }

@@ -6,16 +6,19 @@ use std::sync::Arc;
 use futures_util::{Stream, StreamExt};
 use loglane_records::{LogIndex, PartitionId};
 use loglane_store::{Checkpoint, LaneStore, Row, Store};
+use loglane_telemetry::is_tracing;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership, type_config::alias};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
 use super::codec::{self, Proposal, SnapshotMetaMsg};
 use super::{Entry, LogId, SnapshotMeta, Types};
 use crate::proposals::{ProposalId, Proposals};
+use crate::trace::Traces;
 use crate::transfer::copies::{Copies, Demand};
 use crate::{Applied, BadRow, Holding, Machine};
 
@@ -44,6 +47,7 @@ pub(crate) struct State<M: ?Sized> {
     pub is_discarded: bool,
     pub proposals: Proposals,
     pub copies: Copies,
+    pub traces: Traces,
     pub machine: M,
 }
 
@@ -72,8 +76,9 @@ pub(crate) fn stored_meta(rows: &[Row]) -> Result<SnapshotMeta, BadRow> {
 
 impl<M: Machine> State<M> {
     pub fn recover(machine: M, rows: Vec<Row>) -> Result<Self, BadRow> {
-        let (meta, is_discarded, proposals, copies) = Default::default();
-        let mut state = Self { meta, chain: None, captured: None, is_discarded, proposals, copies, machine };
+        let (meta, is_discarded, proposals, copies, traces) = Default::default();
+        let mut state =
+            Self { meta, chain: None, captured: None, is_discarded, proposals, copies, traces, machine };
         state.copies.forfeited =
             OwnRow::find(&rows)?.forfeited.into_iter().map(PartitionId::from_bits).collect();
         state.restore(rows)?;
@@ -86,6 +91,7 @@ impl<M: Machine + ?Sized> State<M> {
     /// Ends this node's run as leader, if it has one.
     pub fn end_run(&mut self) {
         if self.proposals.end_run() {
+            self.traces = Traces::default();
             self.machine.follow();
         }
     }
@@ -128,6 +134,7 @@ impl<M: Machine + ?Sized> State<M> {
         if !holds && self.proposals.is_of_this_run(proposal_id) {
             self.end_run();
         }
+        self.traces.applied(proposal_id);
         if self.proposals.settle(proposal_id, holds) {
             self.machine.lead(id.term);
         }
@@ -203,6 +210,11 @@ impl Shared {
         drop(state);
         self.settled.notify_waiters();
         result
+    }
+
+    /// Begins spans of sampled writes. A node that does not trace is spared the lock.
+    pub fn trace(&self, begin: impl FnOnce(&mut Traces) -> Vec<Span>) -> Vec<Span> {
+        if is_tracing() { begin(&mut self.state.lock().traces) } else { Vec::new() }
     }
 
     /// A damaged entry that is applied, and so only has to be purged, but is not purged yet.

@@ -90,9 +90,16 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.0
-            .store
-            .append(entries.into_iter().map(codec::encode_entry).collect(), || flushed.io_completed(Ok(())));
+        let mut syncs = Vec::new();
+        let entries = entries.into_iter().map(|entry| {
+            syncs.append(&mut self.0.trace(|traces| traces.appended(self.0.store.id(), &entry)));
+            codec::encode_entry(entry)
+        });
+        let entries = entries.collect();
+        self.0.store.append(entries, || {
+            drop(syncs);
+            flushed.io_completed(Ok(()));
+        });
         Ok(())
     }
 

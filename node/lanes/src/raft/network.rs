@@ -23,16 +23,17 @@ use openraft::raft::{
 use openraft::{AnyError, EmptyNode, LogIdOptionExt, RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
+use tracing::Span;
 
 use super::apply::{Image, Shared, Snapshot};
 use super::{LogId, Raft, Types, Vote, codec};
-use crate::Replica;
 use crate::lane::Core;
 use crate::link::message::{
     Append, Appended, Ballot, Canvass, Channel, EntryHead, Install, Message, Transfer,
 };
 use crate::link::{Incoming, Link, Outgoing, Target};
 use crate::transfer::install::make_image;
+use crate::{Replica, trace};
 
 /// How much may be on its way to one follower of one lane.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -226,6 +227,7 @@ struct Sent {
     reply: oneshot::Receiver<Incoming>,
     bytes: usize,
     at: Instant,
+    _spans: Vec<Span>,
 }
 
 impl<'c, S> Pipeline<'c, S> {
@@ -257,6 +259,9 @@ impl<'c, S> Pipeline<'c, S> {
         {
             return Ok(());
         }
+        let spans: Vec<_> = (request.entries.iter())
+            .flat_map(|entry| shared.trace(|traces| traces.sent(*lane, target.node(), entry)))
+            .collect();
         let (entries, body): (_, Vec<_>) = (request.entries.into_iter().map(codec::encode_entry))
             .map(|entry| {
                 (EntryHead { term: entry.id.term.0, len: entry.payload.len() as u32 }, entry.payload)
@@ -267,10 +272,11 @@ impl<'c, S> Pipeline<'c, S> {
             previous: request.prev_log_id.map(Into::into),
             committed: request.leader_commit.map(Into::into),
             entries,
+            traces: trace::for_peer(&spans),
         };
         let bytes = body.iter().map(Bytes::len).sum();
         let reply = link.send(*target, *channel, *lane, (Message::Append(append), body)).map_err(failed)?;
-        self.waiting.push_back(Sent { reply, bytes, at: Instant::now() });
+        self.waiting.push_back(Sent { reply, bytes, at: Instant::now(), _spans: spans });
         self.waiting_bytes += bytes;
         Ok(())
     }
@@ -374,6 +380,7 @@ pub(crate) async fn answer_append(core: &Core, append: Append, body: Bytes) -> i
         Box::pin(tokio::time::sleep(FULL_PAUSE)).await;
         return Err(io::Error::other("the follower's disk is nearly full"));
     }
+    let _spans = trace::follow(core.id, &append.traces);
     let request = decode_append(append, body)?;
     let mut appended = Appended { is_tailed: core.is_tailed(), ..Appended::default() };
     match core.raft.append_entries(request).await.map_err(io::Error::other)? {
