@@ -15,6 +15,7 @@ use crate::config_file::ConfigFile;
 use crate::error::Error;
 use crate::logging::Format;
 use crate::otlp::Collector;
+use crate::pod;
 use crate::security::{Security, protocol};
 
 const DEFAULT_TRACE_RATIO: f64 = 0.001;
@@ -41,6 +42,11 @@ pub struct Serve {
     /// This node's id, which is also its Kafka broker id
     #[arg(long, env = "LOGLANE_NODE_ID", value_name = "ID", default_value = "1", value_parser = node_id)]
     pub node_id: NodeId,
+
+    /// In place of --node-id, a pod's number in its StatefulSet; the id is this, plus 1000 for each decommission
+    #[arg(long, env = "LOGLANE_ORDINAL", value_name = "N", conflicts_with = "node_id",
+        value_parser = value_parser!(i32).range(0..i64::from(loglane_cli::ORDINALS)))]
+    pub ordinal: Option<i32>,
 
     /// Where this node keeps its data
     #[arg(long, env = "LOGLANE_DATA_DIR", value_name = "DIR", default_value = "./loglane-data")]
@@ -97,8 +103,8 @@ pub struct Serve {
     #[arg(long, env = "LOGLANE_PEERS", value_name = "ID=HOST:PORT,...")]
     pub peers: Option<Peers>,
 
-    /// The peer address of any member of a running cluster, which this node then joins
-    #[arg(long, env = "LOGLANE_JOIN", value_name = "HOST:PORT", value_parser = Address::dialable, conflicts_with = "peers")]
+    /// The peer address of any member of a running cluster, which this node then joins unless --peers lists it
+    #[arg(long, env = "LOGLANE_JOIN", value_name = "HOST:PORT", value_parser = Address::dialable)]
     pub join: Option<Address>,
 
     /// Allow listeners beyond loopback, that do not ask who is there
@@ -120,6 +126,10 @@ pub struct Serve {
         ignore_case = true
     )]
     pub log_format: Format,
+
+    /// After SIGTERM, serve for up to this long while other nodes are down or behind and so need this one
+    #[arg(long, env = "LOGLANE_STOP_WAIT", value_name = "SECONDS", default_value = "0")]
+    pub stop_wait: u32,
 
     /// Stop when the process with this id, which must be the parent, ends
     #[arg(long, hide = true)]
@@ -216,7 +226,10 @@ pub fn parse() -> Result<Command, Error> {
     }
     let mut command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let common = match &mut command {
-        Command::Serve(serve) => &mut serve.common,
+        Command::Serve(serve) => {
+            serve.take_place();
+            &mut serve.common
+        }
         Command::Dev(dev) => &mut dev.common,
         _ => return Ok(command),
     };
@@ -226,6 +239,18 @@ pub fn parse() -> Result<Command, Error> {
     // Settings from all three places add up. For one name, the last wins.
     common.set.splice(..0, [Pairs(file_settings), variable]);
     Ok(command)
+}
+
+impl Serve {
+    /// Flags that a whole cluster shares make a founder of one node, and have the next join.
+    fn take_place(&mut self) {
+        self.node_id = self.ordinal.map_or(self.node_id, NodeId);
+        if self.peers.as_ref().is_some_and(|peers| peers.0.contains_key(&self.node_id)) {
+            self.join = None;
+        } else if self.join.is_some() {
+            self.peers = None;
+        }
+    }
 }
 
 impl Common {
@@ -242,7 +267,10 @@ impl Common {
     }
 
     pub fn settings(&self) -> Result<Settings, Error> {
-        Ok(Settings::parse(self.pairs())?)
+        let budget =
+            pod::memory_budget(Settings::default().memory_budget_bytes).map(|bytes| bytes.to_string());
+        let fitted = budget.as_deref().map(|bytes| ("memory.budget.bytes", bytes));
+        Ok(Settings::parse(fitted.into_iter().chain(self.pairs()))?)
     }
 }
 

@@ -11,10 +11,12 @@ mod logging;
 mod metrics;
 mod otlp;
 mod peer_tls;
+mod pod;
 mod process;
 mod recover;
 mod security;
 mod serve;
+mod stopping;
 
 use std::process::ExitCode;
 

@@ -15,8 +15,13 @@ use crate::error::Error;
 /// and the store's helper threads already fill the others.
 const SINGLE_THREAD_CORES: usize = 3;
 
+/// Those that the process may use, by its affinity and its control group's quota.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 pub fn runtime(threads: Option<u16>) -> Result<Runtime, Error> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = cores();
     let threads = threads.map_or(if cores <= SINGLE_THREAD_CORES { 1 } else { cores }, usize::from);
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads).enable_all().build().map_err(Error::cannot("start the runtime"))
@@ -24,8 +29,13 @@ pub fn runtime(threads: Option<u16>) -> Result<Runtime, Error> {
 
 /// Cancelled by SIGTERM or SIGINT.
 pub fn stop_signal() -> Result<CancellationToken, Error> {
+    on_signals(&[SignalKind::terminate(), SignalKind::interrupt()])
+}
+
+/// Cancelled by any of these.
+pub fn on_signals(kinds: &[SignalKind]) -> Result<CancellationToken, Error> {
     let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+    for &kind in kinds {
         let mut signal = signal(kind).map_err(Error::cannot("handle signals"))?;
         let stop = stop.clone();
         tokio::spawn(async move {

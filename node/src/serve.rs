@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use loglane_broker::Broker;
 use loglane_broker::cluster::{self, Advertised};
@@ -26,7 +27,8 @@ use crate::listeners::{KafkaListener, Listeners};
 use crate::metrics::Member;
 use crate::otlp::Exporter;
 use crate::peer_tls::PeerTls;
-use crate::{http, logging, process};
+use crate::stopping::Stopping;
+use crate::{http, logging, pod, process};
 
 pub fn run(options: Serve) -> Result<(), Error> {
     let settings = options.common.settings()?;
@@ -69,8 +71,11 @@ fn start_observing(options: &Serve, runtime: &Runtime) -> Result<Option<Exporter
 }
 
 async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
-    let signal = process::stop_signal()?;
+    let stopping = Stopping::on_signals(Duration::from_secs(options.stop_wait.into()))?;
+    let signal = stopping.begun.clone();
     let backend = backend(settings.io_backend)?;
+    let threads = tokio::runtime::Handle::current().metrics().num_workers();
+    info!(cores = process::cores(), threads, memory_budget_bytes = settings.memory_budget_bytes, "starting");
     let guard = options.security.open(&settings)?;
     let _reloading = AbortOnDropHandle::new(tokio::spawn(guard.clone().keep_reloading()));
     let listeners = Listeners::bind(&options, &guard).await?;
@@ -90,11 +95,11 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         true => Arc::new(PeerTls::start(peer.socket, guard.clone())),
         false => Arc::new(Tcp(peer.socket)),
     };
-    let config = HostConfig {
-        node: options.node_id,
-        data_dir: options.data_dir,
+    let configure = |node, peers| HostConfig {
+        node,
+        data_dir: options.data_dir.clone(),
         peers,
-        network,
+        network: network.clone(),
         disk: Arc::new(RealDisk::new(backend)),
         store: loglane_store::Options {
             tail_cache_bytes: settings.tail_cache_bytes(),
@@ -103,9 +108,14 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         },
         raft_log_retention_bytes: settings.raft_log_retention_bytes,
     };
-    let host = match options.join {
-        Some(member) => Host::join(config, member.to_string(), signal.clone()).await?,
-        None => Host::start(config, signal.clone()).await?,
+    let mut id = options.node_id;
+    let host = loop {
+        let Some(member) = &options.join else { break Host::start(configure(id, peers), signal).await? };
+        let own = peers.values().map(|address| (id, address.clone())).collect();
+        match Host::join(configure(id, own), member.to_string(), signal.clone()).await {
+            Ok(host) => break host,
+            Err(error) => id = options.ordinal.and(pod::next_id(&error)).ok_or(error)?,
+        }
     };
     let node = Node {
         host: &host,
@@ -115,7 +125,7 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         named,
         grpc: grpc_address,
         http: http.address,
-        signal,
+        stopping,
     };
     let ended = node.run(settings, kafka, grpc.socket, Sender::new(backend)).await;
     host.close().await;
@@ -131,7 +141,7 @@ struct Node<'a> {
     named: BTreeMap<String, Endpoint>,
     grpc: Address,
     http: Address,
-    signal: CancellationToken,
+    stopping: Stopping,
 }
 
 impl Node<'_> {
@@ -155,16 +165,17 @@ impl Node<'_> {
         self.page.show(member, services.clone());
         let kafka = kafka.into_iter().map(|listener| (listener.kind, listener.bound.socket)).collect();
         let kafka = loglane_kafka::serve(kafka, broker.clone(), commons, sender, stop.clone());
-        let grpc = services.serve(grpc, self.signal.clone());
+        let grpc = services.serve(grpc, self.stopping.begun.clone());
         let mut listeners = tokio::spawn(async { tokio::join!(kafka, grpc) });
 
         let until_signal = async {
-            if self.signal.run_until_cancelled(broker.ready()).await.is_some() {
+            if self.stopping.begun.run_until_cancelled(broker.ready()).await.is_some() {
+                self.stopping.consult(&broker);
                 let (id, Self { kafka, grpc, http, .. }) = (broker.node_id(), &self);
                 logging::announce(format_args!(
                     "node {id} is ready: Kafka on {kafka}, gRPC on {grpc}, HTTP on {http}"
                 ));
-                self.signal.cancelled().await;
+                self.stopping.begun.cancelled().await;
             }
             info!("stopping");
             // Clients stay connected meanwhile, so that they learn of the new leaders from this node.

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use loglane_client::admin::{ClusterStatus, Partition, Resource};
-
-use serde_json::json;
 use tokio::time::sleep;
 
 use crate::configs::Changes;
-use crate::console::{PROGRESS_EVERY, Progress, confirm};
+use crate::console::{PROGRESS_EVERY, Progress};
+use crate::decommission::Decommission;
 use crate::error::{Error, Result};
 use crate::options::number;
 use crate::session::Session;
@@ -43,21 +42,6 @@ pub enum Command {
         #[command(flatten)]
         changes: Changes,
     },
-}
-
-#[derive(Debug, Args)]
-pub struct Decommission {
-    #[arg(value_name = "NODE-ID", value_parser = number::<i32>(0))]
-    node: i32,
-    /// Return once it has begun; it also goes on after Ctrl-C
-    #[arg(long)]
-    no_wait: bool,
-    /// Keep the node after all
-    #[arg(long, conflicts_with = "no_wait")]
-    cancel: bool,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
 }
 
 impl Command {
@@ -133,40 +117,6 @@ fn describe(status: &ClusterStatus) -> String {
         }
     }
     format!("{summary}\n{nodes}{}", optional(is_damaged.then(|| format!("\n{damage}"))))
-}
-
-impl Decommission {
-    async fn run(&self, session: &Session) -> Result {
-        let node = self.node;
-        if self.cancel {
-            session.admin.cancel_decommission(node).await?;
-            return session.say(
-                &json!({ "node": node, "cancelled": true }),
-                format_args!("Node {node} stays in the cluster."),
-            );
-        }
-        confirm(self.yes, format_args!("Drain node {node} and remove it from the cluster?"))?;
-        let mut drain = session.admin.decommission(node).await?;
-        let mut progress = Progress::new(format_args!("Draining node {node}"));
-        loop {
-            progress.partitions_left(drain.partitions_left.into(), drain.partitions_at_start.into());
-            if drain.done || self.no_wait {
-                break;
-            }
-            if let Ok(status) = session.admin.cluster_status().await {
-                progress.note_down(&status);
-            }
-            sleep(PROGRESS_EVERY).await;
-            drain = session.admin.decommission_progress(node).await?;
-        }
-        drop(progress);
-        let state = if drain.done {
-            "has left the cluster"
-        } else {
-            "is being drained; `loglane cluster status` shows how far"
-        };
-        session.say(&drain, format_args!("Node {node} {state}."))
-    }
 }
 
 async fn safe_to_stop(session: &Session, node: i32) -> Result {

@@ -5,6 +5,7 @@ mod cluster;
 mod configs;
 mod console;
 mod consume;
+mod decommission;
 mod error;
 mod format;
 mod group;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use clap_complete::Shell;
 
+pub use crate::decommission::ORDINALS;
 use crate::error::Error;
 use crate::options::{Common, choice};
 

@@ -1,6 +1,8 @@
 //! `loglane user`
 
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde_json::json;
@@ -17,7 +19,12 @@ pub enum Command {
     List,
     /// Create a user or change a password, which is the first line of standard input
     #[command(visible_alias = "create", after_help = "For example:  loglane user set billing < password.txt")]
-    Set { name: String },
+    Set {
+        name: String,
+        /// Read the new password from this file instead
+        #[arg(long, value_name = "FILE")]
+        file: Option<PathBuf>,
+    },
     /// Delete a user; its ACLs stay
     #[command(visible_alias = "rm")]
     Delete {
@@ -41,9 +48,9 @@ impl Command {
                     table
                 })
             }
-            Self::Set { name } => {
+            Self::Set { name, file } => {
                 let name = name.trim();
-                session.admin.set_user(name, &password()?).await?;
+                session.admin.set_user(name, &password(file.as_deref())?).await?;
                 session.say(&json!({ "user": name }), format_args!("Set the password of {name}."))
             }
             Self::Delete { name, yes } => {
@@ -56,12 +63,20 @@ impl Command {
     }
 }
 
-fn password() -> Result<String> {
-    if io::stdin().is_terminal() {
-        return Err(Error::Usage(
-            "the terminal would show the password; pipe it in, or redirect a file".into(),
-        ));
-    }
-    let line = io::stdin().lines().next().transpose();
-    Ok(line.map_err(|error| Error::Failed(format!("cannot read the password: {error}")))?.unwrap_or_default())
+fn password(file: Option<&Path>) -> Result<String> {
+    let line = match file {
+        Some(path) => {
+            let unreadable = |error| Error::Usage(format!("cannot read {path:?}: {error}"));
+            BufReader::new(File::open(path).map_err(unreadable)?).lines().next()
+        }
+        None if io::stdin().is_terminal() => {
+            return Err(Error::Usage(
+                "the terminal would show the password; pipe it in, or redirect a file".into(),
+            ));
+        }
+        None => io::stdin().lines().next(),
+    };
+    let line =
+        line.transpose().map_err(|error| Error::Failed(format!("cannot read the password: {error}")))?;
+    Ok(line.unwrap_or_default())
 }

@@ -82,7 +82,9 @@ impl Secrets {
 
 fn read_super_users(file: &File) -> Result<HashMap<String, Vec<Credential>>, String> {
     let text = str::from_utf8(&file.bytes).map_err(|_| file.mistake("it is not UTF-8"))?;
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    // A line ends in LF, CRLF or CR.
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = (1..).zip(lines.map(str::trim));
     let mut users = HashMap::new();
     for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
         let mistake = |why: &str| file.mistake(format_args!("line {number}: {why}"));
@@ -147,6 +149,13 @@ mod tests {
             scram::is_password(&users["root"][0], "a:b c") && !scram::is_password(&users["root"][0], "a")
         );
         assert!(users["robot"].is_empty() && users.len() == 2);
+    }
+
+    #[test]
+    fn a_carriage_return_alone_ends_a_line() {
+        let users = read("# operators\rroot:first\rother:second\r").unwrap();
+        assert!(scram::is_password(&users["root"][0], "first") && users.len() == 2);
+        assert!(read("root:a\r\rother:").unwrap_err().contains("line 3"));
     }
 
     #[test]

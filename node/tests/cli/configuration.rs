@@ -48,7 +48,7 @@ fn a_mistaken_flag_is_explained_before_anything_is_made() {
         ("--http-listen 0.0.0.0:0 --insecure=no", "--insecure"),
         ("--peers 2=127.0.0.1:1", "no entry for this node"),
         ("--peers 1=127.0.0.1:1 --peer-advertise 127.0.0.1:2", "tells others to dial 127.0.0.1:1"),
-        ("--peers 1=127.0.0.1:1 --join 127.0.0.1:2", "cannot be used with"),
+        ("--node-id 2 --ordinal 2", "cannot be used with"),
         ("--log loud", "--log \"loud\""),
         ("--config missing.toml", "\"missing.toml\": No such file"),
     ] {

@@ -4,5 +4,6 @@ mod configuration;
 mod console;
 mod data_dir;
 mod dev;
+mod pods;
 mod process;
 mod serve;

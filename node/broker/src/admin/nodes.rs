@@ -146,6 +146,15 @@ impl Broker {
         Ok(reasons)
     }
 
+    /// What would suffer if this node stopped now, unless every replica is in sync: then waiting would not help.
+    pub async fn reason_to_stay(&self) -> Option<String> {
+        let voting = self.leaders().get(&LaneId::CONTROL).map_or(0, |led| led.in_sync.len());
+        if voting >= self.control_voters().len() && self.cluster_status().await.under_replicated == 0 {
+            return None;
+        }
+        self.safe_to_stop(self.node_id()).await.ok()?.pop()
+    }
+
     fn leaders(&self) -> Leaders {
         let lanes: Vec<_> = self.metadata().lanes().iter().map(|lane| lane.id).collect();
         let led = |lane| {
