@@ -35,6 +35,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   tools      Kafka's own tools, from kafka-topics to kafka-transactions; fetching from a follower
   apps       Kafka Streams and Connect through kills, copying in transactions, and four more clients
   security   TLS and SCRAM with three clients, and users and ACLs by Kafka's tools
+  kubernetes the Helm chart on a real kubelet; scripts/kubernetes runs it
   suites     the test suites of librdkafka and franz-go, and every kadm call, judged against Apache Kafka
   soak       run with retention and compaction for a long time, beside a cluster that keeps everything
   restart    time the start of a full node after kill -9
@@ -55,6 +56,7 @@ var commands = map[string]func(context.Context, []string) error{
 	"tools":                   runTools,
 	"apps":                    runApps,
 	"security":                runSecurity,
+	"kubernetes":              runKubernetes,
 	"suites":                  runSuites,
 	"soak":                    runSoak,
 	"restart":                 runRestart,
