@@ -165,7 +165,7 @@ mod tests {
         watchers.appended(PartitionId::from_bits(0), 70);
         assert_eq!(changed(&inbox, 1), [0]);
         watchers.appended(PartitionId::from_bits(0), 70);
-        assert_eq!(changed(&inbox, 1), []);
+        assert!(changed(&inbox, 1).is_empty());
     }
 
     #[test]

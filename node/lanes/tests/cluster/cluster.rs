@@ -205,7 +205,7 @@ impl Cluster {
         }
         let start = lane.lock().start.0 as usize;
         assert_eq!(self.read(node).await, self.written[start..]);
-        assert_eq!(lane.lock().sum, self.written.iter().sum());
+        assert_eq!(lane.lock().sum, self.written.iter().sum::<u64>());
     }
 }
 
