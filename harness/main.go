@@ -21,6 +21,7 @@ import (
 	"loglane/harness/clients"
 	"loglane/harness/cluster"
 	"loglane/harness/groups"
+	"loglane/harness/observe"
 	"loglane/harness/scenario"
 )
 
@@ -35,6 +36,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   tools      Kafka's own tools, from kafka-topics to kafka-transactions; fetching from a follower
   apps       Kafka Streams and Connect through kills, copying in transactions, and four more clients
   security   TLS and SCRAM with three clients, and users and ACLs by Kafka's tools
+  observe    traces to an OTLP receiver, metrics to Prometheus, the alerts under promtool, and JSON logs
   kubernetes the Helm chart on a real kubelet; scripts/kubernetes runs it
   suites     the test suites of librdkafka and franz-go, and every kadm call, judged against Apache Kafka
   soak       run with retention and compaction for a long time, beside a cluster that keeps everything
@@ -56,6 +58,7 @@ var commands = map[string]func(context.Context, []string) error{
 	"tools":                   runTools,
 	"apps":                    runApps,
 	"security":                runSecurity,
+	"observe":                 runObserve,
 	"kubernetes":              runKubernetes,
 	"suites":                  runSuites,
 	"soak":                    runSoak,
@@ -218,6 +221,12 @@ func runSecurity(ctx context.Context, args []string) error {
 	line := newLoglaneLine("security")
 	line.parse(args)
 	return scenario.Security(ctx, line.cluster)
+}
+
+func runObserve(ctx context.Context, args []string) error {
+	line := newLoglaneLine("observe")
+	names := line.parse(args, observe.Names...)
+	return observe.Run(ctx, line.cluster, names)
 }
 
 func runSoak(ctx context.Context, args []string) error {

@@ -63,6 +63,9 @@ func (n *Node) settings() []string {
 
 func (n *Node) String() string { return fmt.Sprintf("node-%d", n.ID) }
 
+// HTTP returns the address of a Loglane node's HTTP port.
+func (n *Node) HTTP() string { return n.http }
+
 // Pid returns the id of the node's latest process.
 func (n *Node) Pid() int { return n.process.Pid() }
 

@@ -14,8 +14,8 @@ import (
 // AuthorityFile holds the certificate that signs the nodes' one, in a cluster with TLS.
 func (c *Cluster) AuthorityFile() string { return filepath.Join(c.Dir, "ca.pem") }
 
-// identityFile holds the key and the certificate that all nodes share.
-func (c *Cluster) identityFile() string { return filepath.Join(c.Dir, "node.pem") }
+// IdentityFile holds the key and the certificate that all nodes share.
+func (c *Cluster) IdentityFile() string { return filepath.Join(c.Dir, "node.pem") }
 
 // makeCertificates writes those two files, and returns what a client needs to trust the nodes.
 func (c *Cluster) makeCertificates(ctx context.Context) (*tls.Config, error) {
@@ -24,7 +24,7 @@ func (c *Cluster) makeCertificates(ctx context.Context) (*tls.Config, error) {
 	for _, arguments := range [][]string{
 		{"-subj", "/CN=ca", "-keyout", authorityKey, "-out", c.AuthorityFile()},
 		{
-			"-subj", "/CN=node", "-keyout", c.identityFile(), "-out", c.identityFile(), "-CA", c.AuthorityFile(),
+			"-subj", "/CN=node", "-keyout", c.IdentityFile(), "-out", c.IdentityFile(), "-CA", c.AuthorityFile(),
 			"-CAkey", authorityKey, "-addext", "basicConstraints=CA:false", "-addext", "subjectAltName=IP:127.0.0.1",
 		},
 	} {
@@ -39,12 +39,12 @@ func (c *Cluster) makeCertificates(ctx context.Context) (*tls.Config, error) {
 }
 
 func (c *Cluster) loglaneTLSFlags() []string {
-	return []string{"--tls-cert", c.identityFile(), "--tls-key", c.identityFile(), "--peer-tls-ca", c.AuthorityFile()}
+	return []string{"--tls-cert", c.IdentityFile(), "--tls-key", c.IdentityFile(), "--peer-tls-ca", c.AuthorityFile()}
 }
 
 func (c *Cluster) kafkaTLSSettings() []string {
 	return []string{
-		"ssl.keystore.type=PEM", "ssl.keystore.location=" + c.identityFile(),
+		"ssl.keystore.type=PEM", "ssl.keystore.location=" + c.IdentityFile(),
 		"ssl.truststore.type=PEM", "ssl.truststore.location=" + c.AuthorityFile(),
 		// This is what the client agrees on with Loglane. Left alone, Kafka would take the slower AES-256.
 		"ssl.cipher.suites=TLS_AES_128_GCM_SHA256",

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"time"
 
@@ -32,9 +33,12 @@ func (o *observed) logs(ctx context.Context) error {
 		}
 	}
 	// A machine that is overloaded has elections to report.
-	if after, err := o.countLines(""); err != nil || after-before > quietRequests/4 {
-		return errors.Join(err, fmt.Errorf("%d requests have made %d lines", quietRequests, after-before))
+	after, err := o.countLines("")
+	noise := fmt.Sprintf("%d requests have made %d lines", quietRequests, after-before)
+	if err != nil || after-before > quietRequests/4 {
+		return errors.Join(err, errors.New(noise))
 	}
+	log.Print(noise)
 
 	for _, node := range o.Nodes {
 		o.configure(node, 1)
@@ -85,9 +89,9 @@ func (o *observed) countLines(text string) (count int, err error) {
 
 // readLog fails at a line that is malformed, is an error, or quotes a record.
 func readLog(node *cluster.Node) (lines []logLine, err error) {
-	log, err := node.Log()
+	all, err := node.Log()
 	// The node may be in the middle of its last line.
-	for text := range strings.Lines(log[:strings.LastIndexByte(log, '\n')+1]) {
+	for text := range strings.Lines(all[:strings.LastIndexByte(all, '\n')+1]) {
 		var line logLine
 		err := json.Unmarshal([]byte(text), &line)
 		if err != nil || line.Timestamp.IsZero() || line.Message == "" || line.Level == "ERROR" || strings.Contains(text, secret) {

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"loglane/harness/cluster"
 	"loglane/harness/wait"
 )
 
@@ -75,7 +76,7 @@ func (o *observed) scrape(ctx context.Context) error {
 	slices.Sort(names)
 	names = slices.Compact(names)
 	for _, expression := range slices.Concat(facts(), names, panels) {
-		if err := wait.Until(ctx, "a sample", func(ctx context.Context) error { return p.finds(ctx, expression) }); err != nil {
+		if err := p.await(ctx, expression); err != nil {
 			return err
 		}
 	}
@@ -86,7 +87,28 @@ func (o *observed) scrape(ctx context.Context) error {
 		}
 	}
 	log.Printf("%d expressions of the dashboard and %d alerts evaluate, on %d metrics", len(panels), len(alerts), len(names))
-	return o.checkManual(ctx)
+	if err := o.checkManual(ctx); err != nil {
+		return err
+	}
+	return o.outage(ctx, p)
+}
+
+// outage kills a majority. The last node must go on answering scrapes, with figures that set the alerts off.
+func (o *observed) outage(ctx context.Context, p *prometheus) error {
+	alerts := []string{"LoglaneNodeDown", "LoglaneNoController", "LoglanePartitionsOffline", "LoglaneUnderReplicated"}
+	raised := fmt.Sprintf("count(ALERTS{alertname=~%q})", strings.Join(alerts, "|"))
+	if err := p.await(ctx, "absent("+raised+")"); err != nil {
+		return err
+	}
+	cluster.Kill(o.Nodes[1:]...)
+	if err := p.await(ctx, fmt.Sprintf("%s == %d and sum(up) == 1", raised, len(alerts))); err != nil {
+		return err
+	}
+	log.Printf("without a majority, Prometheus has %v pending", alerts)
+	if err := cluster.Start(ctx, o.Nodes[1:]...); err != nil {
+		return err
+	}
+	return p.await(ctx, "absent("+raised+")")
 }
 
 // facts must come to hold of the cluster that scrape has set up.

@@ -12,6 +12,7 @@ import (
 
 	"loglane/harness/cluster"
 	"loglane/harness/tools"
+	"loglane/harness/wait"
 )
 
 // prometheus is a real one, which scrapes every node each second and evaluates the alerts.
@@ -86,6 +87,10 @@ func (p *prometheus) finds(ctx context.Context, expression string) error {
 		return fmt.Errorf("%s finds nothing", expression)
 	}
 	return nil
+}
+
+func (p *prometheus) await(ctx context.Context, expression string) error {
+	return wait.Until(ctx, "a sample", func(ctx context.Context) error { return p.finds(ctx, expression) })
 }
 
 // alerts returns the rules' expressions, once each has been evaluated without an error.
