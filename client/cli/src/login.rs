@@ -58,9 +58,7 @@ impl Login {
         }
         let password = self.password_file.as_deref().map(read).transpose()?;
         match (&self.user, password.or_else(|| std::env::var(PASSWORD_VARIABLE).ok())) {
-            (Some(user), Some(password)) => {
-                Ok(client.login(user.trim(), password.lines().next().unwrap_or_default()))
-            }
+            (Some(user), Some(password)) => Ok(client.login(user.trim(), first_line(&password))),
             (Some(_), None) => {
                 Err(Error::Usage(format!("--user needs {PASSWORD_VARIABLE} or --password-file")))
             }
@@ -70,6 +68,23 @@ impl Login {
     }
 }
 
+/// A line ends in LF, CRLF or CR, as in a node's `--super-users`.
+pub fn first_line(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').split(['\r', '\n']).next().unwrap_or_default()
+}
+
 fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).map_err(|error| Error::Usage(format!("cannot read {path:?}: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_the_same_however_an_editor_saved_it() {
+        for text in ["a b", "a b\n", "a b\r\n", "a b\r", "\u{feff}a b\rmore\n"] {
+            assert_eq!(first_line(text), "a b");
+        }
+    }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::console::confirm;
 use crate::error::{Error, Result};
+use crate::login::first_line;
 use crate::session::Session;
 use crate::table::Table;
 
@@ -78,5 +79,5 @@ fn password(file: Option<&Path>) -> Result<String> {
     };
     let line =
         line.transpose().map_err(|error| Error::Failed(format!("cannot read the password: {error}")))?;
-    Ok(line.unwrap_or_default())
+    Ok(first_line(&line.unwrap_or_default()).into())
 }
