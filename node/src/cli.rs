@@ -192,8 +192,8 @@ pub struct Common {
     pub log: Option<String>,
 
     /// Turns tracing on, and sends the spans to this collector by OTLP over gRPC, such as http://localhost:4317
-    #[arg(long, env = "LOGLANE_OTLP_ENDPOINT", value_name = "URL")]
-    otlp_endpoint: Option<Collector>,
+    #[arg(long, env = "LOGLANE_OTLP_ENDPOINT", value_name = "URL", hide_env_values = true)]
+    otlp_endpoint: Option<String>,
 
     /// The share of requests to trace, from 0 to 1, of those whose callers give no traceparent [default: 0.001]
     #[arg(long, env = "LOGLANE_TRACE_RATIO", value_name = "RATIO", value_parser = ratio)]
@@ -262,7 +262,12 @@ impl Common {
     pub fn tracing(&self) -> Result<Option<(Collector, f64)>, Error> {
         match (&self.otlp_endpoint, self.trace_ratio) {
             (None, Some(_)) => Err(Error::Usage("--trace-ratio needs --otlp-endpoint".into())),
-            (collector, ratio) => Ok(collector.clone().map(|it| (it, ratio.unwrap_or(DEFAULT_TRACE_RATIO)))),
+            (None, None) => Ok(None),
+            // clap would quote a URL that it refuses, with any password in it.
+            (Some(url), ratio) => match url.parse() {
+                Ok(collector) => Ok(Some((collector, ratio.unwrap_or(DEFAULT_TRACE_RATIO)))),
+                Err(why) => Err(Error::Usage(format!("--otlp-endpoint: {why}"))),
+            },
         }
     }
 

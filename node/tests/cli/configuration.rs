@@ -50,6 +50,10 @@ fn a_mistaken_flag_is_explained_before_anything_is_made() {
         ("--peers 1=127.0.0.1:1 --peer-advertise 127.0.0.1:2", "tells others to dial 127.0.0.1:1"),
         ("--node-id 2 --ordinal 2", "cannot be used with"),
         ("--log loud", "--log \"loud\""),
+        ("--log-format xml", "text, json"),
+        ("--otlp-endpoint 127.0.0.1:4317", "--otlp-endpoint: expected http://HOST:PORT"),
+        ("--otlp-endpoint http://127.0.0.1:4317 --trace-ratio 10", "from 0 to 1"),
+        ("--trace-ratio 0.5", "needs --otlp-endpoint"),
         ("--config missing.toml", "\"missing.toml\": No such file"),
     ] {
         let said = refusal(&mut serve(dir.path(), arguments), 2);

@@ -4,6 +4,7 @@ mod configuration;
 mod console;
 mod data_dir;
 mod dev;
+mod logs;
 mod pods;
 mod process;
 mod serve;
