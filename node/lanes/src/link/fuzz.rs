@@ -1,5 +1,6 @@
 //! Mutated frames and identity files, through the frame reader and every decoder behind it. The checksums
 //! are made right again, or nothing would get past them. `LOGLANE_SEEDS=0..500` runs 1,000 cases a seed.
+//! The same samples are also read as a node reads them that knows nothing of traces.
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
@@ -50,6 +51,43 @@ async fn fuzzed_frames_are_read_or_refused() {
         }
     }
     assert!(read > refused / 10 && refused > read / 10, "{read} were read and {refused} refused");
+}
+
+#[test]
+fn a_node_from_before_tracing_and_this_one_read_each_other() {
+    /// The two messages that now carry a trace, as format 2 was released with them.
+    #[derive(prost::Message)]
+    struct ReleasedHeader {
+        #[prost(message, tag = "6")]
+        append: Option<ReleasedAppend>,
+        #[prost(message, tag = "15")]
+        call: Option<()>,
+    }
+    #[derive(prost::Message)]
+    struct ReleasedAppend {
+        #[prost(message, required, tag = "1")]
+        vote: codec::VoteMsg,
+        #[prost(message, tag = "2")]
+        previous: Option<codec::LogIdMsg>,
+        #[prost(message, tag = "3")]
+        committed: Option<codec::LogIdMsg>,
+        #[prost(message, repeated, tag = "4")]
+        entries: Vec<EntryHead>,
+    }
+
+    let mut compared = 0;
+    for (traced, _) in samples() {
+        let untraced = match Header::decode(&traced[..]).unwrap().message {
+            Some(Message::Append(append)) => Message::Append(Append { traces: Vec::new(), ..append }),
+            Some(Message::Call(_)) => Message::Call(Call::default()),
+            _ => continue,
+        };
+        // It keeps all but the trace, and what it writes is what this node writes when it does not trace.
+        let released = ReleasedHeader::decode(&traced[..]).unwrap().encode_to_vec();
+        assert_eq!(released, Header { message: Some(untraced), ..Header::default() }.encode_to_vec());
+        compared += 1;
+    }
+    assert_eq!(compared, 2);
 }
 
 #[test]
