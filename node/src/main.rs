@@ -28,6 +28,7 @@ use error::Error;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    process::abort_on_panic();
     let ran = match cli::parse() {
         Ok(Command::Serve(options)) => serve::run(*options),
         Ok(Command::Dev(options)) => dev::run(options),

@@ -15,6 +15,18 @@ use crate::error::Error;
 /// and the store's helper threads already fill the others.
 const SINGLE_THREAD_CORES: usize = 3;
 
+/// The release profile asks for this, but a packaged crate does not keep its workspace's profiles. A task that
+/// unwound would leave the node running with a broken invariant.
+pub fn abort_on_panic() {
+    if cfg!(all(panic = "unwind", not(debug_assertions))) {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
+    }
+}
+
 /// Those that the process may use, by its affinity and its control group's quota.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
