@@ -111,6 +111,11 @@ impl Store {
 }
 
 impl LaneStore {
+    /// Whether the partition has batches that no pass can touch before the next checkpoint.
+    pub fn awaits_checkpoint(&self, partition: PartitionId) -> bool {
+        self.index.lock().get(partition).is_some_and(|state| state.stored_end < state.summary.end)
+    }
+
     /// The offset under which tombstones have stood alone since `since_ms`: what the clean offset may become.
     pub fn tombstones_before(&self, partition: PartitionId, since_ms: i64) -> Offset {
         let horizons =

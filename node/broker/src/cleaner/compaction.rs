@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use loglane_lanes::Lane;
 use loglane_records::{AbortedSet, PartitionId};
+use loglane_state::Topic;
 use loglane_state::config::Compaction as Config;
 use loglane_store::Compaction;
 use tokio::task::yield_now;
@@ -22,8 +23,22 @@ impl Broker {
     pub(super) async fn compact(self: Arc<Self>) {
         loop {
             sleep(self.settings.cleaner_backoff).await;
+            // A checkpoint that fails stops the node.
+            if self.needs_early_checkpoint().await && self.host.checkpoint().await.is_err() {
+                return;
+            }
             while self.compact_once().await {}
         }
+    }
+
+    /// Whether records would miss this pass for want of a checkpoint, and be overdue before the next.
+    async fn needs_early_checkpoint(&self) -> bool {
+        let backoff = self.settings.cleaner_backoff;
+        let short_lag = |topic: &Topic| topic.config.compaction?.max_lag.filter(|&lag| lag < backoff);
+        let lanes = self.partitions_with(|_| true, short_lag).await;
+        lanes
+            .iter()
+            .any(|(lane, partitions)| partitions.iter().any(|(id, _)| lane.store().awaits_checkpoint(*id)))
     }
 
     /// Returns whether a partition has more keys waiting than one pass could take.

@@ -1,5 +1,6 @@
 //! The broker core without a listener, on simulated disks.
 
+mod compaction;
 mod groups;
 mod insight;
 mod node;
