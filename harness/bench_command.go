@@ -48,7 +48,7 @@ func parseBench(args []string) (o bench.Options, err error) {
 	line.DurationVar(&o.Window, "window", 5*time.Second, "the length of a window")
 	var windowMB int
 	line.count(&windowMB, "window-mb", 1500, "end a window after this `number` of MB; a row needs up to 25 times that of disk")
-	line.DurationVar(&o.WarmUp, "warm-up", 180*time.Second, "the longest that Kafka is warmed for its first row; later rows get a part of it")
+	line.DurationVar(&o.WarmUp, "warm-up", 180*time.Second, "the longest that Kafka is warmed for its first row; later rows get a part of it, and transactions three times as much")
 	line.Float64Var(&o.Backlog, "backlog", 1, "a `factor` on the size of catch-up's backlogs")
 	line.count(&o.RecordBytes, "record-bytes", 0, "the `number` of bytes in a value, in place of each row's own")
 	line.count(&o.Partitions, "partitions", 0, "the `number` of partitions, in place of each row's own")

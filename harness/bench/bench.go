@@ -30,7 +30,7 @@ type Options struct {
 	Window  time.Duration
 	// WindowBytes ends a window early once it has written this much, before replication.
 	WindowBytes int64
-	// WarmUp is the longest that Kafka is warmed for one row.
+	// WarmUp is the longest that Kafka is warmed for a row whose warmShare does not say otherwise.
 	WarmUp time.Duration
 	// Backlog scales the backlogs of catch-up, and the file that the disk is measured with.
 	Backlog float64
@@ -52,6 +52,7 @@ type row struct {
 	// only names the one column that a row is for, if it is not for both systems.
 	only string
 	// warmShare is the part of Options.WarmUp that Kafka gets if earlier rows have warmed its cluster.
+	// On a new cluster it gets this or the whole, whichever is more.
 	warmShare float64
 }
 
@@ -62,7 +63,8 @@ var rows = []row{
 	{group: "latency", name: "latency-500", onCluster: latency(500), warmShare: 0.15},
 	{group: "latency", name: "latency-5000", onCluster: latency(5000), warmShare: 0.15},
 	{name: "commits", onCluster: commits, fixed: true, warmShare: 0.6},
-	{name: "transactions", onCluster: transactions, warmShare: 1},
+	// Kafka runs a transaction's code a few hundred times a second, so its compilers get to it late.
+	{name: "transactions", onCluster: transactions, warmShare: 3},
 	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
 	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
 	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},
@@ -193,7 +195,8 @@ type trial struct {
 }
 
 func (r *run) newTrial(row row, system cluster.System) *trial {
-	t := &trial{run: r, longestWarmUp: r.WarmUp, Result: report.Result{Row: row.name, System: report.Loglane}}
+	t := &trial{run: r, Result: report.Result{Row: row.name, System: report.Loglane}}
+	t.longestWarmUp = time.Duration(max(1, row.warmShare) * float64(r.WarmUp))
 	if row.only != "" {
 		t.System = row.only
 	} else if system == cluster.Kafka {

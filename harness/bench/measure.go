@@ -155,8 +155,13 @@ func (w *warmUp) look() error {
 	span := now.at.Sub(w.readings[0].at)
 	share := (now.spent - w.readings[0].spent).Seconds() / max(span, time.Millisecond).Seconds()
 	elapsed := time.Since(w.start)
-	if w.over = span >= quietSpan && share < quietShare || span > 0 && elapsed >= w.trial.longestWarmUp; w.over {
-		note := fmt.Sprintf("warmed for %.0f s, until the compilers used %.1f%% of a core", elapsed.Seconds(), 100*share)
+	quiet := span >= quietSpan && share < quietShare
+	if w.over = quiet || span > 0 && elapsed >= w.trial.longestWarmUp; w.over {
+		format := "warmed for %.0f s, until the compilers used %.1f%% of a core"
+		if !quiet {
+			format = "warm-up cut short after %.0f s, while the compilers still used %.1f%% of a core"
+		}
+		note := fmt.Sprintf(format, elapsed.Seconds(), 100*share)
 		log.Print("  ", note)
 		w.trial.Notes = append(w.trial.Notes, note)
 	}
