@@ -135,7 +135,7 @@ impl Exporter {
         let collector = &self.collector;
         match (std::mem::replace(&mut self.is_failing, sent.is_err()), sent) {
             (false, Err(status)) => {
-                warn!(%collector, code = ?status.code(), cause = ?status.message(), "cannot export spans; dropping them");
+                warn!(%collector, code = ?status.code(), cause = status.message(), "cannot export spans; dropping them");
             }
             (true, Ok(_)) => info!(%collector, "exporting spans again"),
             _ => {}

@@ -98,5 +98,6 @@ impl Traced {
 
 fn report(group: &str, Rebalance { cause, generation, members, waited_for, took, moved, .. }: &Rebalance) {
     TIMINGS.rebalance_seconds.observe(*took);
-    tracing::info!(?group, generation, members, ?cause, ?waited_for, ?took, moved, "group rebalanced");
+    let (waited_for, took_ms) = (waited_for.as_deref(), took.as_millis() as u64);
+    tracing::info!(group, generation, members, %cause, waited_for, took_ms, moved, "group rebalanced");
 }

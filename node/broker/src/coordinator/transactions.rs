@@ -164,7 +164,7 @@ impl Broker {
             self.start_ending(seat, &mut leader.shards, decision, ticket.clone());
         }
         for id in effects.timed_out {
-            tracing::info!(?id, "aborting a transaction that has timed out");
+            tracing::info!(id = &*id, "aborting a transaction that has timed out");
         }
         self.coordinator.wake_by(deadline, &mut leader.shards);
         Pending { outcome, ticket }
