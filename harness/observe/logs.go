@@ -5,49 +5,48 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"loglane/harness/cluster"
 	"loglane/harness/wait"
 )
 
-const quietRequests = 200
+const (
+	quietRequests = 50
+	// awkward is a group whose name would break a line that did not escape it.
+	awkward = "two \"quoted\"\nlines"
+)
 
 type logLine struct {
 	Timestamp      time.Time
 	Level, Message string
+	Group          string
 }
 
-// logs wants JSON on every line, silence under load, no error in a rolling restart, and one warning from each
-// node when the collector has gone.
+// logs wants JSON on every line, a group's name as it is, silence under load, no error in a rolling restart, and
+// one warning from each node when the collector has gone.
 func (o *observed) logs(ctx context.Context) error {
-	before, err := o.countLines("")
+	member, err := o.join(ctx, awkward, kgo.Balancers(kgo.RangeBalancer()))
 	if err != nil {
 		return err
 	}
-	for range quietRequests {
-		if err := o.produce(ctx); err != nil {
-			return err
-		}
+	member.Close()
+	if count, err := o.countLines(func(line logLine) bool { return line.Group == awkward }); err != nil || count == 0 {
+		return errors.Join(err, fmt.Errorf("no line has the group %q", awkward))
 	}
-	// A machine that is overloaded has elections to report.
-	after, err := o.countLines("")
-	noise := fmt.Sprintf("%d requests have made %d lines", quietRequests, after-before)
-	if err != nil || after-before > quietRequests/4 {
-		return errors.Join(err, errors.New(noise))
+	// An overloaded machine has elections to report, so one silent round is enough.
+	if err := wait.Until(ctx, "load that logs nothing", func(context.Context) error { return o.quietRound(ctx) }); err != nil {
+		return err
 	}
-	log.Print(noise)
-
-	for _, node := range o.Nodes {
-		o.configure(node, 1)
-		if err := o.restart(ctx, node); err != nil {
-			return err
-		}
+	if err := o.sampleAll(ctx); err != nil {
+		return err
 	}
 	const complaint = "cannot export spans"
-	if before, err = o.countLines(complaint); err != nil {
+	before, err := o.countLines(saying(complaint))
+	if err != nil {
 		return err
 	}
 	o.collector.stop()
@@ -65,21 +64,40 @@ func (o *observed) logs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if after, err := o.countLines(complaint); err != nil || after == 0 || after-before > len(o.Nodes) {
+	if after, err := o.countLines(saying(complaint)); err != nil || after == 0 || after-before > len(o.Nodes) {
 		return errors.Join(err, fmt.Errorf("the nodes say %q %d times", complaint, after-before))
 	}
 	return o.Nodes[0].Terminate(ctx)
 }
 
-// countLines counts those of all nodes whose message holds a text.
-func (o *observed) countLines(text string) (count int, err error) {
+func (o *observed) quietRound(ctx context.Context) error {
+	before, err := o.countLines(saying(""))
+	for sent := 0; err == nil && sent < quietRequests; sent++ {
+		err = o.produce(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	after, err := o.countLines(saying(""))
+	if err == nil && after > before {
+		err = fmt.Errorf("%d requests have made %d lines", quietRequests, after-before)
+	}
+	return err
+}
+
+func saying(text string) func(logLine) bool {
+	return func(line logLine) bool { return strings.Contains(line.Message, text) }
+}
+
+// countLines counts those of all nodes.
+func (o *observed) countLines(matches func(logLine) bool) (count int, err error) {
 	for _, node := range o.Nodes {
 		lines, err := readLog(node)
 		if err != nil {
 			return 0, err
 		}
 		for _, line := range lines {
-			if strings.Contains(line.Message, text) {
+			if matches(line) {
 				count++
 			}
 		}

@@ -25,7 +25,8 @@ type observed struct {
 	collector *collector
 	topic     string
 	// producer does not compress, so that a node can see a record's traceparent.
-	producer *kgo.Client
+	producer   *kgo.Client
+	samplesAll bool
 }
 
 // Run runs the named checks on one cluster.
@@ -77,14 +78,22 @@ func (o *observed) configure(node *cluster.Node, traceRatio float64) {
 	}
 }
 
-func (o *observed) restart(ctx context.Context, node *cluster.Node) error {
-	if err := node.Terminate(ctx); err != nil {
-		return err
+// sampleAll restarts each node in turn with a ratio of 1, unless they have it already.
+func (o *observed) sampleAll(ctx context.Context) error {
+	if o.samplesAll {
+		return nil
 	}
-	if err := cluster.Start(ctx, node); err != nil {
-		return err
+	o.samplesAll = true
+	for _, node := range o.Nodes {
+		o.configure(node, 1)
+		if err := node.Terminate(ctx); err != nil {
+			return err
+		}
+		if err := cluster.Start(ctx, node); err != nil {
+			return err
+		}
 	}
-	return o.Settle(ctx, o.topic)
+	return nil
 }
 
 func (o *observed) produce(ctx context.Context, headers ...kgo.RecordHeader) error {

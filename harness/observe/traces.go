@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/grpc"
@@ -102,7 +103,7 @@ func (o *observed) traces(ctx context.Context) error {
 	if err := o.rebalance(ctx, kgo.ServerSideBalancer(), "assign", "reconcile"); err != nil {
 		return err
 	}
-	return errors.Join(o.checkSpans(), o.sampleAll(ctx))
+	return errors.Join(o.checkSpans(), o.sampledCommit(ctx))
 }
 
 // follow sends requests until the trace of one passes the check. An election may spoil any one of them.
@@ -191,18 +192,20 @@ func (o *observed) checkSpans() error {
 	return nil
 }
 
-// sampleAll restarts a node with a ratio of 1, and waits for a trace that it has begun by itself.
-func (o *observed) sampleAll(ctx context.Context) error {
-	o.configure(o.Nodes[0], 1)
-	if err := o.restart(ctx, o.Nodes[0]); err != nil {
+// sampledCommit waits for the trace of an offset commit, which a node has begun by itself.
+func (o *observed) sampledCommit(ctx context.Context) error {
+	if err := o.sampleAll(ctx); err != nil {
 		return err
 	}
-	return wait.Until(ctx, "a request to be sampled", func(ctx context.Context) error {
-		for _, t := range o.collector.trees() {
-			if slices.Equal(t.nodes("kafka Metadata"), []string{"1"}) {
+	group, offsets := o.Name("group"), kadm.Offsets{}
+	offsets.AddOffset(o.topic, 0, 1, -1)
+	return wait.Until(ctx, "a sampled offset commit", func(ctx context.Context) error {
+		for id, t := range o.collector.trees() {
+			if isWrite("kafka OffsetCommit")(t) {
+				log.Printf("trace %s:%v", id, t)
 				return nil
 			}
 		}
-		return errors.Join(o.Settle(ctx, o.topic), errors.New("no Metadata request is"))
+		return errors.Join(kadm.NewClient(o.producer).CommitAllOffsets(ctx, group, offsets), errors.New("none has every stage"))
 	})
 }
