@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Run installs the chart, and then upgrades, damages, grows and shrinks the release.
+// Run installs the chart, and then upgrades, damages, grows, shrinks and reinstalls the release.
 func Run(ctx context.Context) error {
 	started := time.Now()
 	admin, err := install(ctx)
@@ -22,7 +22,7 @@ func Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	three, five := []int{0, 1, 2}, []int{0, 1, 2, 3, 4}
+	three, four, five := []int{0, 1, 2}, []int{0, 1, 2, 1003}, []int{0, 1, 2, 3, 4}
 	for _, step := range []struct {
 		name  string
 		do    func(context.Context) error
@@ -36,8 +36,10 @@ func Run(ctx context.Context) error {
 		{"lost volume of a founder", loseVolume(0), three},
 		{"scale to five", scale(5), five},
 		{"lost volume of a node that joined", loseVolume(4), five},
+		{"scale to three, refused", refuseShrinking, five},
 		{"scale to three", scale(3), three},
-		{"scale to four, on new volumes", growAgain, []int{0, 1, 2, 1003}},
+		{"scale to four, on new volumes", growAgain, four},
+		{"uninstall and install", reinstall, four},
 	} {
 		err := step.do(ctx)
 		if err == nil {
@@ -170,10 +172,43 @@ func scale(replicas int) func(context.Context) error {
 	}
 }
 
+// refuseShrinking lowers the count below the replicas of a topic. The first of the two drains begins, and is taken back.
+func refuseShrinking(ctx context.Context) error {
+	topics := "exec " + pod(0) + " -- loglane topic "
+	if _, err := kubectl(ctx, topics+"create wide --replication-factor 4"); err != nil {
+		return err
+	}
+	if helm(ctx, "replicas=3") == nil {
+		return errors.New("the upgrade went ahead")
+	}
+	if why, err := kubectl(ctx, "logs job/"+name+"-drain"); err != nil || !strings.Contains(why, "wide") {
+		return errors.Join(fmt.Errorf("the job does not name the topic: %q", why), err)
+	}
+	_, err := kubectl(ctx, topics+"delete wide")
+	return err
+}
+
 // growAgain also shows that shrinking has kept the volumes: deleting them would fail otherwise.
 func growAgain(ctx context.Context) error {
 	if _, err := kubectl(ctx, "delete pvc data-"+pod(3)+" data-"+pod(4)+" "+timeout); err != nil {
 		return err
 	}
 	return scale(4)(ctx)
+}
+
+// reinstall leaves the clients with the password and the authority that they were first given.
+func reinstall(ctx context.Context) error {
+	values, err := run(ctx, "", "helm", "get", "values", name, "--output", "json")
+	if err != nil {
+		return err
+	}
+	if _, err := run(ctx, "", "helm", "uninstall", name); err != nil {
+		return err
+	}
+	// The last pods would otherwise wait for the first to come back.
+	if _, err := kubectl(ctx, "delete pod --all --grace-period=1 "+timeout); err != nil {
+		return err
+	}
+	_, err = run(ctx, values, "helm", "install", name, chart, "--values", "-", "--wait", timeout)
+	return err
 }
