@@ -21,6 +21,9 @@ const (
 	kgoPackage = franzGo + "/pkg/kgo"
 )
 
+// companions run before a test. Alone, TestGroupSimple skips KIP-848, as nothing has yet asked the broker for its APIs.
+var companions = map[string]string{"TestGroupSimple": "|TestClient_ProduceLargeMessages"}
+
 // moduleVersion returns the version of a module that the harness itself is built with.
 func moduleVersion(path string) string {
 	if info, known := debug.ReadBuildInfo(); known {
@@ -52,7 +55,7 @@ func kgoTests(ctx context.Context) (tests []test, err error) {
 	}
 	for name := range strings.FieldsSeq(string(names)) {
 		run := func(ctx context.Context, c *cluster.Cluster, output *os.File) result {
-			cmd := exec.CommandContext(ctx, binary, "-test.v", "-test.run", "^"+name+"$")
+			cmd := exec.CommandContext(ctx, binary, "-test.v", "-test.run", "^("+name+companions[name]+")$")
 			cmd.Dir = strings.TrimSpace(string(source))
 			text, status := execute(cmd, output, "KGO_SEEDS="+c.Bootstrap(), "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000")
 			return goResult(name, text, status)

@@ -206,5 +206,8 @@ func (r rdkafkaRun) result(text string, status error) result {
 	for _, child := range skippedChild.FindAllStringSubmatch(text, -1) {
 		whole.Answer = append(whole.Answer, "skipped "+child[1])
 	}
+	if r.subtest != "" && len(whole.Answer) > 0 && !strings.Contains(text, ": PASS (") {
+		return result{Outcome: skipped, Detail: "the subtest skips itself"}
+	}
 	return whole
 }

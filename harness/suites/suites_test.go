@@ -65,6 +65,7 @@ func TestRunnerThatDiesOrSaysNothingHasFailed(t *testing.T) {
 		{run.result("", nil), failed},
 		{part.result("[ part:7: PASS (1s) ]\n"+summary("PASSED"), nil), passed},
 		{part.result(summary("PASSED"), nil), skipped},
+		{part.result("[ part:7: SKIP: why ]\n"+summary("PASSED"), nil), skipped},
 		{goResult("TestA", "--- PASS: TestA (1s)\n", nil), passed},
 		{goResult("TestA", "--- SKIP: TestA (1s)\n", nil), skipped},
 		{goResult("TestA", "--- PASS: TestA (1s)\n", killed), failed},
