@@ -62,8 +62,9 @@ pub struct Topics {
 /// What holds for every partition of one lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneView {
-    /// With the epoch of a partition that has never moved. [`Self::leader_of`] gives any partition's.
-    pub leader: Option<(NodeId, LeaderEpoch)>,
+    pub leader: Option<NodeId>,
+    /// The leader's, or else the last leader's.
+    term: Term,
     /// The preferred leader first.
     pub replicas: Vec<NodeId>,
     pub in_sync: Vec<NodeId>,
@@ -84,9 +85,10 @@ pub struct Status {
 }
 
 impl LaneView {
-    /// The leader and the leader epoch of one of the lane's partitions.
-    pub fn leader_of(&self, topic: &Topic, index: u32) -> Option<(NodeId, LeaderEpoch)> {
-        self.leader.map(|(leader, term)| (leader, topic.leader_epoch(index, Term(term.0 as u64))))
+    /// The leader epoch of one of the lane's partitions. Without a leader it is the last one's, as in Kafka.
+    /// Told none, librdkafka would forget its own, validate its position anew, and could take a step back.
+    pub fn epoch_of(&self, topic: &Topic, index: u32) -> LeaderEpoch {
+        topic.leader_epoch(index, self.term)
     }
 }
 
@@ -227,7 +229,8 @@ impl Broker {
         let leadership = self.host.leadership(lane).filter(|lane| listed(&lane.leader));
         let in_sync = |id: &NodeId| leadership.as_ref().is_some_and(|lane| lane.in_sync.contains(id));
         LaneView {
-            leader: leadership.as_ref().map(|lane| (lane.leader, lane.term.into())),
+            leader: leadership.as_ref().map(|lane| lane.leader),
+            term: leadership.as_ref().map_or_else(|| self.host.last_term(lane), |lane| lane.term),
             in_sync: replicas.iter().copied().filter(listed).filter(in_sync).collect(),
             offline: replicas.iter().copied().filter(|id| !listed(id)).collect(),
             replicas,

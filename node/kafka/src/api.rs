@@ -43,9 +43,9 @@ pub(crate) static APIS: &[Api] = &[
     // Older librdkafka turns compression off unless Produce is advertised from v0. As in Kafka, a request
     // before v3 does not decode, and closes its connection.
     api!(ProduceRequest, 0..=13, Writes, RECORDS, produce::handle),
-    api!(FetchRequest, 4..=18, Reads, LARGE, fetch::handle),
-    api!(ListOffsetsRequest, 1..=11, Reads, MEDIUM, list_offsets::handle),
-    api!(OffsetForLeaderEpochRequest, 2..=4, Reads, MEDIUM, leader_epoch::handle),
+    api!(FetchRequest, 4..=18, Fetches, LARGE, fetch::handle),
+    api!(ListOffsetsRequest, 1..=11, Locates, MEDIUM, list_offsets::handle),
+    api!(OffsetForLeaderEpochRequest, 2..=4, Locates, MEDIUM, leader_epoch::handle),
     api!(MetadataRequest, 0..=13, Reads, LARGE, metadata::handle),
     api!(ApiVersionsRequest, 0..=5, Reads, SMALL, api_versions::handle),
     api!(UpdateFeaturesRequest, 0..=2, Reads, SMALL, features::update),
@@ -121,6 +121,11 @@ pub(crate) struct Api {
 pub(crate) enum Order {
     /// Starts once earlier writes have finished, so that it sees them, and holds nothing up.
     Reads,
+    /// Reads records, and may wait for them.
+    Fetches,
+    /// Reads where a log ends, once earlier fetches have finished too. An end that lay before the records of an
+    /// earlier answer would look like a truncation.
+    Locates,
     /// Holds later requests up until it has finished or has called [`Context::ordered`].
     Writes,
 }

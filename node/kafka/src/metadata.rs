@@ -195,7 +195,7 @@ impl Answer<'_> {
                     self.body.buf().put_slice(Vec::as_slice(bytes));
                 } else {
                     let lane = described.lane(lane);
-                    self.partition(lane, lane.leader_of(topic, index as u32));
+                    self.partition(lane, lane.epoch_of(topic, index as u32));
                     encoded.insert(kind, self.body.buf()[start..].to_vec());
                 }
                 self.body.buf()[start + 2..start + 6].copy_from_slice(&(index as i32).to_be_bytes());
@@ -246,16 +246,16 @@ impl Answer<'_> {
     }
 
     /// Partition 0 as it would be in `lane`.
-    fn partition(&mut self, lane: &LaneView, leader: Option<(NodeId, LeaderEpoch)>) {
-        let (code, leader, epoch) = match leader {
-            Some((leader, epoch)) => (0, leader.0, epoch.0),
-            None => (Code::LeaderNotAvailable.code(), -1, -1),
+    fn partition(&mut self, lane: &LaneView, epoch: LeaderEpoch) {
+        let (code, leader) = match lane.leader {
+            Some(leader) => (0, leader.0),
+            None => (Code::LeaderNotAvailable.code(), -1),
         };
         self.body.put_error(code);
         self.body.buf().put_i32(0);
         self.body.buf().put_i32(leader);
         if self.version >= 7 {
-            self.body.buf().put_i32(epoch);
+            self.body.buf().put_i32(epoch.0);
         }
         self.nodes(&lane.replicas);
         self.nodes(&lane.in_sync);

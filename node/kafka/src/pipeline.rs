@@ -90,11 +90,20 @@ impl<'a> Pipeline<'a> {
             && !last_is_unordered
     }
 
+    fn must_wait(&self, order: Order) -> bool {
+        let is_fetching = |slot: &Slot<'_>| matches!(slot, Slot::Working { order: Order::Fetches, .. });
+        match order {
+            Order::Writes => false,
+            Order::Reads | Order::Fetches => self.has_unfinished_writes(),
+            Order::Locates => self.has_unfinished_writes() || self.slots.iter().any(is_fetching),
+        }
+    }
+
     /// Starts `frame` when its turn has come and there is memory for it. Until then, the caller must
     /// come back with the same frame.
     pub fn poll_start(&mut self, frame: &Frame<'a>, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
         let order = frame.api.order;
-        if !self.has_room() || (order == Order::Reads && self.has_unfinished_writes()) {
+        if !self.has_room() || self.must_wait(order) {
             // A place in the queue that is not polled would hold up everybody behind it.
             self.admission = None;
             return Poll::Pending;

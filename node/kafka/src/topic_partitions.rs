@@ -89,12 +89,10 @@ fn answer(cx: &Context<'_>, name: &str, code: i16) -> TopicAnswer {
 
 fn partition(view: &Topics, topic: &Topic, index: i32) -> Partition {
     let lane = view.lane(topic.lanes[index as usize]);
-    let (leader, epoch) =
-        lane.leader_of(topic, index as u32).map_or((-1, -1), |(leader, epoch)| (leader.0, epoch.0));
     Partition::default()
         .with_partition_index(index)
-        .with_leader_id(leader.into())
-        .with_leader_epoch(epoch)
+        .with_leader_id(lane.leader.map_or(-1, |leader| leader.0).into())
+        .with_leader_epoch(lane.epoch_of(topic, index as u32).0)
         .with_replica_nodes(broker_ids(lane.replicas.iter().copied()))
         .with_isr_nodes(broker_ids(lane.in_sync.iter().copied()))
         .with_offline_replicas(broker_ids(lane.offline.iter().copied()))

@@ -239,6 +239,11 @@ impl Host {
         self.leadership(lane)
     }
 
+    /// The last term in which this node has known the lane to have a leader.
+    pub fn last_term(&self, lane: LaneId) -> Term {
+        self.node.link.directory.last_term(lane)
+    }
+
     /// The present term of each lane that is open here.
     pub fn terms(&self) -> Vec<(LaneId, Term)> {
         self.node.cores().iter().map(|core| (core.id, Term(core.metrics(|m| m.current_term)))).collect()

@@ -177,15 +177,17 @@ mod own {
     }
 
     #[test]
-    fn node_without_its_majority_stops_naming_itself_leader() {
+    fn node_without_its_majority_stops_naming_itself_leader_and_keeps_the_epoch() {
         let mut cluster = Cluster::start(3, &[]);
         let topic = cluster.create_topic(1, &[]);
         let leader = cluster.leader_id(&topic, 0);
+        let epoch = cluster.client(leader).describe(&topic.name).partitions[0].leader_epoch;
         cluster.ids().into_iter().filter(|&node| node != leader).for_each(|node| cluster.kill(node));
         let mut client = cluster.client(leader);
         let partition = eventually("it names no leader", || {
             client.describe(&topic.name).partitions.pop().filter(|partition| partition.leader_id.0 == -1)
         });
         assert_eq!(error(partition.error_code), Some(Code::LeaderNotAvailable));
+        assert!(epoch > 0 && partition.leader_epoch >= epoch, "{epoch}, then {}", partition.leader_epoch);
     }
 }

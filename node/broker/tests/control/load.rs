@@ -119,7 +119,8 @@ impl Load {
         let topic = described.topics[0].as_ref().unwrap();
         for (index, lane) in (0..).zip(&topic.lanes) {
             let view = described.lane(*lane);
-            let (_, epoch) = view.leader_of(topic, index).unwrap_or_else(|| panic!("{lane}: {view:?}"));
+            assert!(view.leader.is_some(), "{lane}: {view:?}");
+            let epoch = view.epoch_of(topic, index);
             assert!(self.epochs.insert((broker.node_id(), index), epoch) <= Some(epoch));
         }
     }

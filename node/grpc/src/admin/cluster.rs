@@ -49,7 +49,7 @@ pub(super) async fn locate(
             leaders: topic
                 .lanes
                 .iter()
-                .map(|&lane| view.lane(lane).leader.map_or(-1, |(leader, _)| leader.0))
+                .map(|&lane| view.lane(lane).leader.map_or(-1, |leader| leader.0))
                 .collect(),
             max_message_bytes: topic.config.max_message_bytes.try_into().unwrap_or(i32::MAX),
         },

@@ -70,8 +70,8 @@ pub(super) async fn describe(
         let (lane, log) = (view.lane(topic.lanes[partition as usize]), log.ok());
         Partition {
             partition,
-            leader: lane.leader.map(|(leader, _)| leader.0),
-            leader_epoch: lane.leader_of(&topic, partition as u32).map(|(_, epoch)| epoch.0),
+            leader: lane.leader.map(|leader| leader.0),
+            leader_epoch: lane.leader.map(|_| lane.epoch_of(&topic, partition as u32).0),
             replicas: ids(&lane.replicas),
             in_sync: ids(&lane.in_sync),
             offline: ids(&lane.offline),

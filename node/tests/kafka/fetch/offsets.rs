@@ -44,13 +44,16 @@ pub(super) fn epoch_end(
     current: i32,
     asked: i32,
 ) -> Result<(i32, i64), Code> {
+    let found = client.call(version, &ask_epoch(topic, current, asked)).topics.remove(0).partitions.remove(0);
+    error(found.error_code).map_or(Ok((found.leader_epoch, found.end_offset)), Err)
+}
+
+fn ask_epoch(topic: &Topic, current: i32, asked: i32) -> OffsetForLeaderEpochRequest {
     let partition =
         OffsetForLeaderPartition::default().with_current_leader_epoch(current).with_leader_epoch(asked);
     let named =
         OffsetForLeaderTopic::default().with_topic(topic.name.clone()).with_partitions(vec![partition]);
-    let request = OffsetForLeaderEpochRequest::default().with_topics(vec![named]);
-    let found = client.call(version, &request).topics.remove(0).partitions.remove(0);
-    error(found.error_code).map_or(Ok((found.leader_epoch, found.end_offset)), Err)
+    OffsetForLeaderEpochRequest::default().with_topics(vec![named])
 }
 
 fn batch_at(timestamps: &[i64]) -> Bytes {
@@ -180,4 +183,27 @@ fn current_epoch_ends_where_the_log_does() {
             [Err(Code::UnknownLeaderEpoch), Err(Code::FencedLeaderEpoch)]
         );
     }
+}
+
+#[test]
+fn an_end_that_is_asked_behind_a_waiting_fetch_lies_beyond_its_records() {
+    let cluster = Cluster::shared();
+    let (topic, mut producer) = topic_on_one_node(&cluster, 1);
+    let mut client = cluster.leader(&topic, 0);
+    let (_, _, epoch) = list(&mut client, 11, &topic, LATEST).unwrap();
+    let mut behind_a_fetch = |offset, ask: &dyn Fn(&mut Client)| {
+        let mut client = cluster.leader(&topic, 0);
+        client.send(NEWEST, &waiting(request(&topic, [at(0, offset)]), 1));
+        ask(&mut client);
+        // Time for a node that would answer early to do so.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        write(&mut producer, &topic, 0, batch(&[b"a"]));
+        assert_eq!(contents(client.receive::<FetchRequest>()), [(0, vec![offset])]);
+        client
+    };
+
+    let mut client = behind_a_fetch(0, &|client| client.send(4, &ask_epoch(&topic, epoch, epoch)));
+    assert_eq!(client.receive::<OffsetForLeaderEpochRequest>().topics[0].partitions[0].end_offset, 1);
+    let mut client = behind_a_fetch(1, &|client| client.send(11, &seek(&topic, LATEST)));
+    assert_eq!(client.receive::<ListOffsetsRequest>().topics[0].partitions[0].offset, 2);
 }
