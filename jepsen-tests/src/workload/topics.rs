@@ -1,5 +1,7 @@
 //! Topics that come, grow and go, and records that are trimmed.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
@@ -12,6 +14,8 @@ use crate::wire::{Wire, check, only, topic_name};
 
 const MOST_TOPICS: usize = 4;
 const MOST_PARTITIONS: i32 = 4;
+/// No client gives up a silent connection, and tries another, sooner than this.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The counts are of partitions in all.
 #[derive(Clone, Copy)]
@@ -52,10 +56,15 @@ pub async fn churn(mut client: Client, prefix: &str, admin: &impl Admin) {
             (Change::Grow(partitions), topic) => Action::GrowTopic { topic, partitions },
             (Change::Delete, topic) => Action::DeleteTopic { topic },
         };
-        let pending = run.recorder.begin(process, action);
+        let (began, pending) = (run.recorder.now(), run.recorder.begin(process, action.clone()));
         let changed =
             admin.change(&topic, change).await.map_err(|error| Outcome::Unknown(format!("{error:#}")));
         run.recorder.end(pending, changed.clone().map(|()| None));
+        // TCP may yet deliver an attempt that the client has given up, and create a deleted topic anew.
+        if changed.is_ok() && run.recorder.now() - began > SHORTEST_PATIENCE {
+            let attempt = run.recorder.begin(process, action);
+            run.recorder.end(attempt, Err(Outcome::Unknown("an attempt may have been given up".into())));
+        }
         if let (Ok(()), Change::Create(count) | Change::Grow(count)) = (changed, change) {
             for index in 0..count {
                 producer.send(&mut client, &topic, index, false).await;
