@@ -45,17 +45,25 @@ def fill(cluster: Cluster) -> None:
     lines = "".join(f"{partition} {'x' * 100}\n" for partition in range(PARTITIONS))
     for topic in topics:
         cluster.run("produce", topic, "-f", "%p %v\\n", stdin=lines)
-    admin, share = AdminClient({"bootstrap.servers": cluster.servers}), TOPICS * PARTITIONS // GROUPS
-    commits: list[Future[ConsumerGroupTopicPartitions]] = []
-    for group in range(GROUPS):
-        at, first = divmod(group * share, PARTITIONS)
-        offsets = [TopicPartition(topics[at], first + it, 0) for it in range(share if group else PARTITIONS)]
-        name = f"group-{group}"
-        commits.append(admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(name, offsets)])[name])
-        # The first creates the topic of offsets.
-        commits[0].result(PATIENCE_S)
-    for commit in commits:
-        assert not any(it.error for it in commit.result(PATIENCE_S).topic_partitions or [])
+    admin, deadline = AdminClient({"bootstrap.servers": cluster.servers}), time.monotonic() + PATIENCE_S
+    # The first creates the topic of offsets.
+    for left in ([0], list(range(1, GROUPS))):
+        # The client does not try again by itself when a coordinator moves.
+        while left:
+            assert time.monotonic() < deadline, f"{len(left)} groups could not commit"
+            commits = {group: commit(admin, group) for group in left}
+            left = [
+                group
+                for group, answer in commits.items()
+                if answer.exception(PATIENCE_S) or any(it.error for it in answer.result().topic_partitions or [])
+            ]
+
+
+def commit(admin: AdminClient, group: int) -> Future[ConsumerGroupTopicPartitions]:
+    share, name = TOPICS * PARTITIONS // GROUPS, f"group-{group}"
+    topic, first = divmod(group * share, PARTITIONS)
+    offsets = [TopicPartition(f"topic-{topic}", first + it, 0) for it in range(share if group else PARTITIONS)]
+    return admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(name, offsets)])[name]
 
 
 def cpu_clock(cluster: Cluster) -> Callable[[], tuple[float, list[float]]]:

@@ -13,7 +13,7 @@ def figure(page: Page, label: str) -> Locator:
 
 
 def test_stalled_group_is_found_and_its_lag_drains_after_a_seek(page: Page, cluster: Cluster) -> None:
-    cluster.create("orders", 1, [*[Record(b"good")] * 7, Record(POISON), *[Record(b"good")] * 192])
+    cluster.create("orders", 1, [*[Record(b"good")] * 7, Record(POISON), *[Record(b"good")] * 1192])
     cluster.create("quiet", 1, [Record(b"good")])
     with cluster.member("billing", "orders"), cluster.member("audit", "quiet"):
         page.goto("/#/groups?stall=1")
@@ -23,11 +23,11 @@ def test_stalled_group_is_found_and_its_lag_drains_after_a_seek(page: Page, clus
 
         page.keyboard.press("j")
         page.keyboard.press("Enter")
-        cause = 'client "worker" at 127.0.0.1\\) has been at offset 7 for .*, with 193 records unread'
+        cause = 'client "worker" at 127.0.0.1\\) has been at offset 7 for .*, with 1,193 records unread'
         expect(page.locator(".findings")).to_contain_text(re.compile(cause))
         expect(page.get_by_role("region", name="Members")).to_contain_text(re.compile("Stalled.*orders0"))
-        expect(figure(page, "Lag")).to_have_text("193")
-        expect(page.get_by_role("img", name="Lag in records: now 193,")).to_be_visible()
+        expect(figure(page, "Lag")).to_have_text("1,193")
+        expect(page.get_by_role("img", name="Lag in records: now 1.19K,")).to_be_visible()
 
         page.get_by_role("link", name="View record").click()
         expect(page.locator(".record pre")).to_have_text("poison")

@@ -54,7 +54,7 @@ export function clusterPage(signal) {
     heading({
       title: "Cluster",
       badge: cluster.value && verdict(cluster.value),
-      facts: cluster.value && `${cluster.value.clusterId} · data format ${cluster.value.format}`,
+      facts: cluster.value && `ID ${cluster.value.clusterId} · data format ${cluster.value.format}`,
     }),
     loaded(cluster, (it) => [
       ...overview(it),

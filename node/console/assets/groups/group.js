@@ -7,7 +7,7 @@
 import { href, option } from "../lib/address.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { brief, count, duration, number, sentence, short, UNKNOWN } from "../lib/format.js";
+import { count, duration, number, sentence, short, UNKNOWN } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { chart } from "../ui/chart.js";
 import { badge, button, figure, heading, loaded, notice, panel } from "../ui/parts.js";
@@ -21,6 +21,7 @@ import {
   slowness,
   stallChooser,
   stalledAfterMs,
+  wording,
 } from "./health.js";
 import { members, partitions, tags } from "./members.js";
 import { rebalances } from "./rebalances.js";
@@ -106,7 +107,7 @@ function diagnosis(group, refresh) {
     const { tone, label } = healthOfFinding(finding, group.members.length);
     // Most findings open with a few words and a colon.
     const [, lead = label, text = finding.message] = finding.message.match(/^([^":]+): (.*)/s) ?? [];
-    return notice(tone, lead, sentence(brief(text)), remedies(group, finding, refresh));
+    return notice(tone, lead, sentence(wording(text)), remedies(group, finding, refresh));
   });
   if (findings.length > FINDINGS_SHOWN) {
     const rest = count(findings.length - FINDINGS_SHOWN, "more finding");
@@ -180,7 +181,7 @@ function charts(group, history) {
   const { tone: healthTone } = health(group);
   /** @type {Tone} */
   const tone = healthTone === "bad" || healthTone === "warn" ? healthTone : "info";
-  const legend = h("span.legend", null, "rebalance");
+  const legend = marks.some((time) => time >= (group.trend[0]?.timeMs ?? 0)) && h("span.legend", null, "rebalance");
   /** @type {(label: string, field: "records" | "ageMs", format: (value: number) => string) => Tree} */
   const plot = (label, field, format) => {
     const points = group.trend.map((sample) => /** @type {[number, number]} */ ([sample.timeMs, sample[field]]));

@@ -5,7 +5,7 @@
 
 import { option, setOptions } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { duration, short } from "../lib/format.js";
+import { brief, duration, number, short } from "../lib/format.js";
 import { select } from "../ui/fields.js";
 
 /** @typedef {{ label: string, tone: Tone }} Health */
@@ -47,6 +47,11 @@ export function rank(health) {
 export function healthOfFinding({ kind }, members) {
   if (kind === "unowned" && members === 0) return HEALTH.unread;
   return Object.entries(HEALTH).find(([name]) => name === kind)?.[1] ?? HEALTH.behind;
+}
+
+/** A finding's words, with ids and counts as the rest of the page writes them. @param {string} message */
+export function wording(message) {
+  return brief(message).replace(/(?<=with )\d+(?= records unread)/, (digits) => number(Number(digits)));
 }
 
 /** Whether over half of the time that retention gives the oldest unread record has passed. @param {Lag} lag */

@@ -8,13 +8,13 @@
 import { href, option, setOptions } from "../lib/address.js";
 import { allPages, call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { brief, count, duration, number, short } from "../lib/format.js";
+import { count, duration, number, short } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { sparkline } from "../ui/chart.js";
 import { filter, filtered, segments } from "../ui/fields.js";
 import { badge, empty, figure, heading, loaded } from "../ui/parts.js";
 import { pagedTable, rowLink } from "../ui/table.js";
-import { HEALTH, healthOf, healthOfFinding, rank, slowness, stallChooser, stalledAfterMs } from "./health.js";
+import { HEALTH, healthOf, healthOfFinding, rank, slowness, stallChooser, stalledAfterMs, wording } from "./health.js";
 
 /** @typedef {{ name: string, health: Health, summary: GroupSummary | undefined, lag: Lag | undefined }} Row */
 
@@ -120,7 +120,7 @@ function nameAndCause({ name, health, summary }) {
   const { findings, members, partitions, ageMs } = summary;
   const finding = findings.find((it) => healthOfFinding(it, members) === health) ?? findings[0];
   const usual = health === HEALTH.behind ? slowness(summary.trend) : count(partitions, "partition");
-  const cause = finding ? brief(finding.message) : usual;
+  const cause = finding ? wording(finding.message) : usual;
   return [link, h("p.detail.clamp", null, ageMs > FRESH_MS && `${duration(ageMs)} ago: `, cause)];
 }
 
