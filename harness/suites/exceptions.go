@@ -32,9 +32,13 @@ var exceptions = []exception{
 	{
 		reason: "a new group does not wait for more members", setting: "group.initial.rebalance.delay.ms=3000",
 		tests: []string{
-			"0102_static_group_rebalance", "0113_cooperative_rebalance/l_unsubscribe", "0113_cooperative_rebalance/n_wildcard",
-			"0113_cooperative_rebalance/t_max_poll_interval_exceeded",
+			"librdkafka-classic/0089_max_poll_interval", "0102_static_group_rebalance", "0113_cooperative_rebalance/l_unsubscribe",
+			"0113_cooperative_rebalance/n_wildcard", "0113_cooperative_rebalance/t_max_poll_interval_exceeded",
 		},
+	},
+	{
+		reason: "members hear of a rebalance within 100 ms", setting: "group.consumer.heartbeat.interval.ms=5000",
+		tests: []string{"librdkafka-consumer/0113_cooperative_rebalance/u_multiple_subscription_changes"},
 	},
 	{
 		reason: "the topics of a pattern come in the same assignment as those subscribed to by name",
