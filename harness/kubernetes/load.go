@@ -48,7 +48,8 @@ func (l login) client(address string, options ...kgo.Opt) (*kgo.Client, error) {
 func startLoad(ctx context.Context, login login) (l *load, err error) {
 	l = &load{login: login, history: history.History{Idempotent: true}}
 	address := name + "." + domain + ":9092"
-	if l.producer, err = login.client(address, kgo.DefaultProduceTopic(topic)); err != nil {
+	// By default franz-go asks where a partition has gone only every five seconds, which would hide the cluster's pauses.
+	if l.producer, err = login.client(address, kgo.DefaultProduceTopic(topic), kgo.MetadataMinAge(tick)); err != nil {
 		return nil, err
 	}
 	if _, err = kadm.NewClient(l.producer).CreateTopic(ctx, 15, -1, nil, topic); err != nil {
