@@ -94,7 +94,9 @@ impl Group {
         }
         self.admit(admission, beat.member_epoch == JOIN, step);
         self.update_target(step);
-        self.follow_up(&id, beat, step);
+        if !self.holds_back_news(&id, beat, step) {
+            self.follow_up(&id, beat, step);
+        }
         self.end_story_if_settled(step);
 
         self.members.present(&id).renew_session(&self.id, &mut self.timers, step);

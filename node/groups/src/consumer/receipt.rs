@@ -10,10 +10,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::messages::JOIN;
 use super::{Group, Heartbeat, Partition};
 use crate::step::Step;
+
+/// How long a member that has dropped a topic may change its subscription further before it must act.
+const GRACE: Duration = Duration::from_millis(100);
 
 /// The leader's own knowledge, which is not stored.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +25,8 @@ pub(super) struct Receipt {
     gains: Gains,
     /// The member has reported exactly its assignment.
     pub is_confirmed: bool,
+    /// Until then the member is told nothing new, unless it reports.
+    grace_ends: Option<Instant>,
 }
 
 /// How far the news of the partitions that a member was given has come.
@@ -34,6 +40,19 @@ enum Gains {
 }
 
 impl Group {
+    /// Lets an application finish a burst of changes to its subscription. If librdkafka unsubscribes and
+    /// subscribes while it is giving partitions up, it leaves the group and never joins again.
+    pub(super) fn holds_back_news(&mut self, id: &str, beat: &Heartbeat<'_>, step: &Step<'_>) -> bool {
+        let (member, now) = (self.members.present(id), step.cx.now.instant);
+        let is_dropped = |it: &Partition| !self.subscriptions.includes(&member.details, &it.0);
+        let drops = beat.has_details() && member.current.assigned.keys().any(is_dropped);
+        let receipt = &mut member.receipt;
+        // Further changes do not prolong it, and a report is never left unread.
+        let ends = receipt.grace_ends.or((drops && receipt.is_confirmed).then(|| now + GRACE));
+        receipt.grace_ends = ends.filter(|&ends| now < ends && beat.owned.is_none());
+        receipt.grace_ends.is_some()
+    }
+
     /// Takes the member's next step as far as its heartbeat allows.
     pub(super) fn follow_up(&mut self, id: &Arc<str>, beat: &Heartbeat<'_>, step: &mut Step<'_>) {
         let report: Option<BTreeSet<Partition>> = beat.owned().map(Iterator::collect);
