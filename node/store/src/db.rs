@@ -174,6 +174,8 @@ impl Db {
             (state.start, *state.upkeep_mut()) = (upkeep.start, upkeep);
             Some(())
         })?;
+        // Every lane needs these to start, and by then it is too late to salvage the store.
+        self.scan(&[MACHINE_ROW], |_, _| Some(()))?;
         Ok(saved)
     }
 

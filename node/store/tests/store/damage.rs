@@ -253,3 +253,24 @@ async fn no_harm_to_any_file_of_the_index_goes_unnoticed_and_nothing_is_deleted_
     }
     assert!(salvaged >= 9, "only {salvaged} of the harms mattered");
 }
+
+#[tokio::test]
+async fn damage_among_a_machines_rows_is_found_when_the_store_opens() {
+    let rig = Rig::simulated(0);
+    let store = ten_batches(&rig).await;
+    let mut checkpoint = store.checkpoint().await;
+    // Enough for blocks that hold nothing else.
+    checkpoint.capture(&store.lane(LANE), (0..100).map(|key| (vec![key], Some(vec![key; 1000]))).collect());
+    checkpoint.commit().await.unwrap();
+    store.close().await;
+    // RocksDB moves its log into a table as it opens.
+    rig.open().await.close().await;
+    let table = index_files(&rig).into_iter().rfind(|path| path.extension().is_some_and(|it| it == "sst"));
+    let (table, mut bytes) = table.map(|table| (table.clone(), std::fs::read(table).unwrap())).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 4;
+    std::fs::write(table, bytes).unwrap();
+
+    assert!(matches!(rig.try_open().await, Err(Error::DamagedIndex { .. })));
+    assert_eq!(rig.salvage().await.lanes(), []);
+}
