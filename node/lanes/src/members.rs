@@ -151,12 +151,16 @@ fn next_change(
         target.retain(|&voter| node_of(voter) != node_of(ready));
         target.insert(ready);
     }
-    // A running voter leaves only once those that replace it are in.
+    // A running voter leaves only once those that replace it are in. So does one that is down, if fewer than three
+    // would be left: a disk that is lost during the change to two voters would take the lane with it.
     let is_running = |id: u64| core.present(node_of(id)) == Some(id);
     let is_complete = wanted.voters.iter().all(|&node| target.iter().any(|&voter| node_of(voter) == node));
-    target.retain(|&id| {
+    let stays = |&id: &u64| {
         id == metrics.id || wanted.voters.contains(&node_of(id)) || (is_running(id) && !is_complete)
-    });
+    };
+    if is_complete || target.iter().copied().filter(stays).count() >= 3 {
+        target.retain(stays);
+    }
     let has_majority = target.iter().filter(|&&id| is_running(id)).count() > target.len() / 2;
     (target != *voters && has_majority).then_some(ChangeMembers::ReplaceAllVoters(target))
 }

@@ -95,6 +95,15 @@ async fn a_dead_voter_is_replaced_and_is_refused_when_it_comes_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_of_three_voters_keeps_its_vote_while_it_is_down_and_its_replacement_is_not_in() {
+    let mut cluster = Cluster::start(9, KEEP_ALL).await;
+    cluster.crash(&[2]).await;
+    [0, 1].into_iter().for_each(|node| cluster.node(node).lane.set_members(&ids(&[0, 1, 3]), &[]));
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!(cluster.node(0).lane.members().voters, ids(&[0, 1, 2]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_step_leaves_the_lane_without_a_running_majority() {
     let mut cluster = Cluster::start(4, KEEP_ALL).await;
     cluster.crash(&[2]).await;
