@@ -225,11 +225,15 @@ impl Job for Repair {
             }
         }
         if let Some(first) = first_changed {
+            let compacted = first.max(source.compacted);
             let finish = move |upkeep: &mut Upkeep| {
                 upkeep.repairs += 1;
-                // The peer's form may have records that this replica had compacted away.
+                // The peer's form may have tombstones and values that this replica had compacted away.
                 if first < upkeep.cleaned.compacted {
-                    (upkeep.cleaned.compacted, upkeep.compacted_bytes) = (first, 0);
+                    upkeep.first_tombstone = Some(upkeep.first_tombstone.map_or(first, |it| it.min(first)));
+                }
+                if compacted < upkeep.cleaned.compacted {
+                    (upkeep.cleaned.compacted, upkeep.compacted_bytes) = (compacted, 0);
                 }
             };
             let revision = Revision { born, repairs, swept: Offset(0), finish: Some(Box::new(finish)) };

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use loglane_records::Offset;
+use loglane_records::{Offset, PartitionId};
 use loglane_store::{Cleaned, Damage};
 use tokio::time::{sleep, timeout};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::pull::request;
 use super::throttle::Throttle;
@@ -34,7 +34,9 @@ pub(crate) async fn keep_repairing(node: Arc<Node>) {
             return;
         }
         for batches in damage.chunk_by(adjoin) {
-            if let Some(core) = node.core(batches[0].lane) {
+            let Damage { lane, partition, .. } = batches[0];
+            let is_kept = |core: &Arc<Core>| !core.shared.state.lock().copies.owed.contains(&partition);
+            if let Some(core) = node.core(lane).filter(is_kept) {
                 repair_run(&node, &core, batches).await;
             }
         }
@@ -71,7 +73,7 @@ async fn repair_run(node: &Node, core: &Core, mut batches: &[Damage]) {
 
 /// Repairs the start of `offsets`, and returns how far it came.
 async fn repair_some(node: &Node, core: &Core, damage: &Damage, offsets: Range<Offset>) -> Option<Offset> {
-    let (lane, partition) = (damage.lane, damage.partition);
+    let (lane, partition, mut is_outrun) = (damage.lane, damage.partition, false);
     for source in core.sources().into_iter().filter(|source| source.node != node.link.me.node) {
         let span = Span { partition: partition.to_bits(), from: offsets.start.0, below: offsets.end.0 };
         let pull =
@@ -91,6 +93,20 @@ async fn repair_some(node: &Node, core: &Core, damage: &Damage, offsets: Range<O
             info!(%lane, %partition, from = %source.node, "repaired offsets {} to {}", offsets.start, end.0 - 1);
             return Some(end);
         }
+        is_outrun |= swept < i64::MAX && core.shared.store.index().cleaned(partition).compacted.0 < swept;
     }
-    None
+    (is_outrun && node.store.has_room() && start_over(core, partition).await).then_some(offsets.end)
+}
+
+/// A peer has dropped tombstones whose values this replica may still hold, and damage keeps this one from compacting.
+/// So their batches will never fit together, and the whole copy has to be pulled again. Returns whether it will be.
+async fn start_over(core: &Core, partition: PartitionId) -> bool {
+    core.step_down().await;
+    if core.confirmation().is_some() {
+        return false;
+    }
+    warn!(lane = %core.id, %partition, "the peers have compacted past the damage; copying the partition again");
+    core.shared.state.lock().drop_copy(&core.shared.store, partition);
+    core.shared.wanting.notify_one();
+    true
 }

@@ -50,6 +50,8 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
         let after = stock(&core, &state, span);
         // A partition that was removed during the read would look like one with a gap.
         let stayed = after.end >= before.end && state.copies.drops == drops && after.swept == before.swept;
+        // A repair takes the batches to be compacted as far as the stock says.
+        let stayed = stayed && !(pull.is_repair && after.compacted != before.compacted);
         stocks.push(match result {
             Ok(records) if stayed => {
                 body.extend(records.chunks.into_iter().map(|chunk| match chunk {

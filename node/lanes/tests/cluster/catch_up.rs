@@ -10,6 +10,36 @@ use crate::journal::{self, PARTITION};
 
 const RETENTION_BYTES: u64 = 256 << 10;
 
+impl Cluster {
+    /// Writes a key through node 0, with the value of this number or else a tombstone.
+    pub async fn put(&self, key: &str, number: Option<u64>, bytes: usize) {
+        let value = number.map(|number| journal::value(number, bytes));
+        let drafted = journal::draft_record(&self.node(0).lane, Some(key.as_bytes()), value.as_deref());
+        drafted.unwrap().1.committed().await.unwrap();
+    }
+
+    /// Compacts a node's copy, and drops its tombstones below `clean`.
+    pub async fn sweep(&self, node: usize, clean: Offset) {
+        let Running { host, lane } = self.node(node);
+        host.checkpoint().await.unwrap();
+        let rules = Compaction {
+            stable: Offset(i64::MAX),
+            aborted: Default::default(),
+            lane: lane.store().clone(),
+            partition: PARTITION,
+            clean,
+            cleanable_ms: 0,
+            ripe_ms: 0,
+            overdue_ms: Some(0),
+            min_dirty_ratio: 0.0,
+        };
+        // The value goes in one pass, and its tombstone in the next.
+        for _ in 0..2 {
+            host.store().compact(vec![rules.clone()], 0, 1 << 20, u64::MAX).await.unwrap();
+        }
+    }
+}
+
 /// Node 2 is down, and the others have purged all that it lacks.
 async fn left_behind(seed: u64, records: usize) -> Cluster {
     let mut cluster = Cluster::start(seed, RETENTION_BYTES).await;
@@ -146,37 +176,17 @@ async fn a_quiet_lane_is_purged_by_age() {
 async fn a_value_does_not_outlive_its_tombstone_on_a_node_that_was_away() {
     let mut cluster = Cluster::start(9, RETENTION_BYTES).await;
     let Running { host, lane } = cluster.node(0).clone();
-    let put = async |key: &str, number: Option<u64>| {
-        let value = number.map(|number| journal::value(number, 100 << 10));
-        let (_, ticket) = journal::draft_record(&lane, Some(key.as_bytes()), value.as_deref()).unwrap();
-        ticket.committed().await.unwrap();
-    };
-    put("deleted", Some(1)).await;
-    put("kept", Some(2)).await;
+    cluster.put("deleted", Some(1), 100 << 10).await;
+    cluster.put("kept", Some(2), 100 << 10).await;
     eventually("node 2 has both", || cluster.node(2).lane.lock().end.0 == 2).await;
     cluster.stop(2).await;
-    put("deleted", None).await;
+    cluster.put("deleted", None, 100 << 10).await;
     for number in 3..=10 {
-        put("changing", Some(number)).await;
+        cluster.put("changing", Some(number), 100 << 10).await;
     }
     journal::change(&lane, |holding| holding.clean = Offset(5)).await;
     eventually("the log is purged", || lane.store().purged().is_some_and(|purged| purged.index.0 > 6)).await;
-    host.checkpoint().await.unwrap();
-    let rules = Compaction {
-        stable: Offset(i64::MAX),
-        aborted: Default::default(),
-        lane: lane.store().clone(),
-        partition: PARTITION,
-        clean: Offset(5),
-        cleanable_ms: 0,
-        ripe_ms: 0,
-        overdue_ms: Some(0),
-        min_dirty_ratio: 0.0,
-    };
-    // The value goes in one pass, and its tombstone in the next.
-    for _ in 0..2 {
-        host.store().compact(vec![rules.clone()], 0, 1 << 20, u64::MAX).await.unwrap();
-    }
+    cluster.sweep(0, Offset(5)).await;
     assert_eq!(journal::read_from(host.store(), &lane, Offset(0)).await.unwrap(), [2, 10]);
 
     cluster.boot(&[2]).await;

@@ -88,6 +88,38 @@ async fn a_cut_file_is_made_whole_from_a_peer() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_damaged_copy_that_its_peers_have_compacted_past_is_pulled_again() {
+    // A leader has to hand over first.
+    for damaged in [0, 2] {
+        let mut cluster = Cluster::start(8, KEEP_ALL).await;
+        let records = [("deleted", Some(1)), ("changing", Some(2)), ("deleted", None), ("changing", Some(3))];
+        for (key, number) in records {
+            cluster.put(key, number, RECORD_BYTES).await;
+        }
+        journal::change(&cluster.node(0).lane, |holding| holding.clean = Offset(3)).await;
+        for node in NODES {
+            eventually("it has all", || cluster.node(node).lane.lock().end.0 == 4).await;
+            cluster.node(node).host.checkpoint().await.unwrap();
+            if node != damaged {
+                cluster.sweep(node, Offset(3)).await;
+            }
+        }
+        cluster.crash(&NODES).await;
+        cluster.flip(damaged, 2);
+        cluster.boot(&NODES).await;
+        eventually("node 0 leads", || cluster.node(0).lane.lead().is_ok()).await;
+
+        cluster.scrub(damaged).await;
+        let node = cluster.node(damaged);
+        assert_eq!(node.host.damage(), [damage_at(1)]);
+        let is_whole = || node.host.damage().is_empty() && node.lane.store().index().end(PARTITION).0 == 4;
+        eventually("it has a sound copy", is_whole).await;
+        assert_eq!(journal::read_from(node.host.store(), &node.lane, Offset(0)).await.unwrap(), [3]);
+        cluster.crash(&NODES).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_no_good_copy_the_offsets_are_reported_and_the_rest_reaches_a_new_replica() {
     let mut cluster = stopped(3).await;
     for (node, numbers) in [(0, [3, 6]), (1, [6, 8])] {

@@ -139,6 +139,29 @@ async fn repair_never_brings_back_a_value_whose_tombstone_is_gone() {
 }
 
 #[tokio::test]
+async fn one_repair_from_a_peer_that_has_compacted_further_does_not_stand_in_the_way_of_the_next() {
+    let rig = Rig::simulated(0);
+    let store = rig.open().await;
+    let lane = store.lane(LANE);
+    let values = ["first to rot", "second to rot", "sound"];
+    let record = |at: usize| (at as i64, format!("key {at}"), Some(values[at].to_string()));
+    (0..3).for_each(|at| commit(&lane, &[(partition(0), keyed(0, &[record(at)]))]));
+    checkpoint(&store).await;
+    store.compact(vec![compaction(&lane, partition(0), 0)], 0, 1 << 20, u64::MAX).await.unwrap();
+    tidy(&store, &eager()).await;
+    values[..2].iter().for_each(|value| rig.flip_bit_in(value.as_bytes()));
+    store.scrub(u64::MAX).await.unwrap();
+    assert_eq!(store.damage().len(), 2);
+
+    // There, later records have replaced both.
+    let source = Cleaned { compacted: Offset(9), swept: Offset(3) };
+    for at in 0..2 {
+        assert!(lane.repair(partition(0), Offset(at)..Offset(at + 1), Bytes::new(), source).await.unwrap());
+    }
+    assert_eq!(records_of(&read_all(&store, &lane, partition(0)).await.unwrap()), [record(2)]);
+}
+
+#[tokio::test]
 async fn salvage_keeps_records_votes_and_every_entry_that_follows_a_sound_one() {
     // In an entry's payload, in its header, and in a segment's opening frame.
     for place in [Some(0), Some(20), None] {
