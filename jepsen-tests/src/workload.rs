@@ -2,6 +2,7 @@
 
 mod copier;
 mod echoes;
+mod false_starts;
 mod grpc;
 mod librdkafka;
 mod members;
