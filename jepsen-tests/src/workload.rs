@@ -2,7 +2,6 @@
 
 mod copier;
 mod echoes;
-mod false_starts;
 mod grpc;
 mod librdkafka;
 mod members;

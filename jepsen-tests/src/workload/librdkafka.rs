@@ -17,7 +17,6 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tokio::task::JoinSet;
 
 use super::echoes::Echoes;
-use super::false_starts::FalseStarts;
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_topics};
@@ -109,7 +108,6 @@ pub struct Witness {
     /// The partitions that it has been given or has lost since this was last emptied.
     pub moved: Mutex<BTreeSet<Key>>,
     echoes: Mutex<Echoes>,
-    false_starts: Mutex<FalseStarts>,
 }
 
 impl ClientContext for Witness {}
@@ -121,20 +119,19 @@ impl ConsumerContext for Witness {
         let keys =
             Vec::from_iter(partitions.iter().map(|it| self.run.recorder.key(it.topic(), it.partition())));
         self.echoes.lock().rebalanced(&keys);
-        self.moved.lock().extend(&keys);
-        match rebalance {
-            Rebalance::Assign(_) => keys.into_iter().for_each(|key| self.note_start(key)),
-            _ => self.false_starts.lock().lost(&keys),
+        for key in keys {
+            self.moved.lock().insert(key);
+            if let Rebalance::Assign(_) = rebalance {
+                let group = Some(self.group.clone());
+                self.run
+                    .recorder
+                    .observe(self.process, Action::Assign { key, from: None, group, epoch: None });
+            }
         }
     }
 }
 
 impl Witness {
-    fn note_start(&self, key: Key) {
-        let group = Some(self.group.clone());
-        self.run.recorder.observe(self.process, Action::Assign { key, from: None, group, epoch: None });
-    }
-
     /// A consumer that is told that its offset is out of range starts again, which shows as a backward poll.
     pub fn consumer(run: &Arc<Run>, group: &str, config: &mut ClientConfig) -> Result<BaseConsumer<Self>> {
         let process = run.recorder.new_process(&format!("a librdkafka consumer of {group}"));
@@ -150,12 +147,11 @@ impl Witness {
             group: group.to_owned(),
             moved: Mutex::default(),
             echoes: Mutex::default(),
-            false_starts: Mutex::default(),
         })?)
     }
 
     pub fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
-        let Self { run, process, echoes, false_starts, .. } = &**consumer.context();
+        let Self { run, process, echoes, .. } = &**consumer.context();
         let message = consumer.poll(POLL)?.ok()?;
         let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
         let key = run.recorder.key(message.topic(), message.partition());
@@ -164,9 +160,6 @@ impl Witness {
             run.recorder
                 .say(format_args!("librdkafka repeats {record:?} to process {process} after a rebalance"));
             return None;
-        }
-        if false_starts.lock().may_restart(key, record.0) {
-            consumer.context().note_start(key);
         }
         run.recorder.observe(*process, Action::Poll { key, records: vec![record] });
         Some(message)
