@@ -58,7 +58,8 @@ pub async fn run(plan: Plan) -> Result<()> {
 async fn drive(run: &Arc<Run>) -> Result<()> {
     let started = async {
         shell::retry(STARTUP, || run.cluster.all_ready()).await?;
-        shell::retry(STARTUP, || workload::create_topics(run)).await
+        shell::retry(STARTUP, || workload::create_topics(run)).await?;
+        shell::retry(STARTUP, || workload::commit_starts(run)).await
     };
     started.await.context("the cluster did not start")?;
     let mut clients = JoinSet::new();

@@ -23,6 +23,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+pub use self::librdkafka::commit_starts;
 use crate::recorder::Transacted;
 use crate::run::Run;
 use crate::wire::{Wire, check, text, topic_name};

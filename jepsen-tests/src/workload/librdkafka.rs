@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
@@ -19,12 +19,15 @@ use tokio::task::JoinSet;
 use super::echoes::Echoes;
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
-use super::{Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_topics};
+use super::{
+    COPIER_GROUP, Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_partitions, standing_topics,
+};
 use crate::cluster::KAFKA_PORT;
 use crate::payload;
 use crate::run::Run;
 
 const POLL: Duration = Duration::from_millis(300);
+const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 
 /// Waits are shortened, so that an outage is the cluster's and not the client's.
 pub fn config(run: &Run) -> ClientConfig {
@@ -88,11 +91,33 @@ impl sends::Producer for FutureProducer<EpochLog> {
     }
 }
 
+fn group_of(protocol: &str) -> String {
+    format!("queue-{protocol}")
+}
+
+/// Commits offset 0 for each group, so that no member has to ask where a log starts. If a rebalance overtakes that
+/// question, librdkafka asks it again and goes back there, however far it has read since. It does so with any broker.
+pub async fn commit_starts(run: &Run) -> Result<()> {
+    let mut starts = TopicPartitionList::new();
+    for (topic, index) in standing_partitions(run) {
+        starts.add_partition_offset(topic.name, index, Offset::Offset(0))?;
+    }
+    let mut config = config(run);
+    let commit = move || {
+        for group in PROTOCOLS.map(group_of).into_iter().chain([COPIER_GROUP.to_owned()]) {
+            let consumer: BaseConsumer = config.set("group.id", group).create()?;
+            consumer.commit(&starts, CommitMode::Sync)?;
+        }
+        Ok(())
+    };
+    tokio::task::spawn_blocking(commit).await?
+}
+
 /// Starts the consumers, a thread each.
 pub fn consume(client: &mut impl FnMut() -> Client, clients: &mut JoinSet<Result<()>>) {
     let assigned = client();
     clients.spawn_blocking(move || assign_and_seek(assigned));
-    for protocol in ["classic", "consumer"] {
+    for protocol in PROTOCOLS {
         for seat in 0..MEMBERS_PER_GROUP {
             let member = client();
             clients.spawn_blocking(move || subscribe(member, protocol, seat));
@@ -219,7 +244,7 @@ fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
     let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
     while run.is_on() {
         let mut config = member_config(&run, protocol);
-        let consumer = Witness::consumer(&run, &format!("queue-{protocol}"), &mut config)?;
+        let consumer = Witness::consumer(&run, &group_of(protocol), &mut config)?;
         consumer.subscribe(&topics)?;
         let until = client.leaving_time();
         while run.is_on() && run.recorder.now() < until {
