@@ -17,20 +17,27 @@ pub struct IndexWriter<'a>(pub(crate) MutexGuard<'a, Index>);
 impl IndexWriter<'_> {
     /// Notes that `batch` lies at `at`. A batch below the partition's end is there already, and is ignored.
     pub fn add(&mut self, partition: PartitionId, batch: Batch<'_>, at: Position) {
-        let (last, index) = (batch.last_offset(), &mut *self.0);
-        let Some(state) = index.change(partition, |state| last >= state.summary.end) else { return };
+        self.add_extent(partition, Extent::of(batch, at, 0));
+    }
+
+    /// Returns the extent as it is stored, with the partition's highest timestamp.
+    pub(crate) fn add_extent(&mut self, partition: PartitionId, mut extent: Extent) -> Option<Extent> {
+        let index = &mut *self.0;
+        let state = index.change(partition, |state| extent.last >= state.summary.end)?;
         let Summary { end, max_time, added_bytes } = &mut state.summary;
         if state.start >= *end {
-            state.oldest = Some((state.start, batch.max_timestamp()));
+            state.oldest = Some((state.start, extent.time));
         }
-        *end = last + 1;
-        *max_time = batch.max_timestamp().max(*max_time);
-        *added_bytes += batch.bytes().len() as i64;
-        state.recent.push_back(Extent::of(batch, at, *max_time));
+        *end = extent.last + 1;
+        *max_time = extent.time.max(*max_time);
+        *added_bytes += i64::from(extent.len);
+        extent.max_time = *max_time;
+        state.recent.push_back(extent);
         state.uncaptured += 1;
-        if index.pinned.last() != Some(&at.segment()) {
-            index.pinned.insert(at.segment());
+        if index.pinned.last() != Some(&extent.at.segment()) {
+            index.pinned.insert(extent.at.segment());
         }
+        Some(extent)
     }
 
     /// Deletes the batches that end under `start`. The partition then ends no earlier than that.

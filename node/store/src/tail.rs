@@ -68,6 +68,12 @@ impl Tail {
         lent.then(|| slab.share(start..start + payload.len()))
     }
 
+    /// Sends the readers of the newest payload to the disk.
+    pub fn withhold_last(&mut self) {
+        self.shelves.back_mut().and_then(|shelf| shelf.payloads.last_mut()).expect("one was inserted").len =
+            0;
+    }
+
     pub fn evict(&mut self, durable: Position) {
         while self.held > self.capacity
             && let Some(oldest) = self.shelves.front()

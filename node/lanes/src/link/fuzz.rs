@@ -248,7 +248,11 @@ fn samples() -> Vec<(Vec<u8>, Vec<u8>)> {
         (Message::Installed(vote), vec![]),
         (Message::Pull(Pull { spans, max_bytes: 1 << 20, is_repair: true }), vec![]),
         (
-            Message::Pulled(Pulled { stocks: vec![Stock { len: 3, ..Stock::default() }], applied_end: 9 }),
+            Message::Pulled(Pulled {
+                stocks: vec![Stock { len: 3, ..Stock::default() }],
+                applied_end: 9,
+                has_more_to_apply: true,
+            }),
             vec![0; 3],
         ),
         (Message::Call(Call { trace: vec![7; 24] }), vec![1; 3]),

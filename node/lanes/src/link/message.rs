@@ -260,6 +260,9 @@ pub(crate) struct Pulled {
     /// The index after the last entry that the source had applied.
     #[prost(uint64, tag = "2")]
     pub applied_end: u64,
+    /// The source's log has later entries, and it waits for no records itself.
+    #[prost(bool, tag = "3")]
+    pub has_more_to_apply: bool,
 }
 
 /// What a source has of one partition.
@@ -278,9 +281,9 @@ pub(crate) struct Stock {
     pub is_claimed: bool,
     #[prost(bool, tag = "5")]
     pub has_failed: bool,
-    /// If it failed because the first batch is damaged: the offset after that batch.
-    #[prost(int64, optional, tag = "6")]
-    pub damaged_end: Option<i64>,
+    /// The first batch, if it failed because that is damaged. Tag 6 is not to be used.
+    #[prost(message, optional, tag = "10")]
+    pub damaged: Option<loglane_store::Outline>,
     /// How far the source has compacted the partition, and dropped its tombstones.
     #[prost(int64, tag = "7")]
     pub compacted: i64,

@@ -70,7 +70,8 @@ async fn insist(
         if wanted.is_empty() {
             break;
         }
-        empty_passes = if outcome.failure.is_none() && outcome.bytes == 0 { empty_passes + 1 } else { 0 };
+        let is_empty = outcome.failure.is_none() && !outcome.is_early && outcome.bytes == 0;
+        empty_passes = if is_empty { empty_passes + 1 } else { 0 };
         sleep(RETRY_PAUSE).await;
     }
     for Holding { partition, offsets, .. } in wanted {

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use loglane_records::{LogIndex, Offset, PartitionId};
-use loglane_store::Damage;
+use loglane_records::{Batch, LogIndex, Offset, PartitionId};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -33,10 +31,8 @@ pub(crate) struct Puller<'a> {
     pace: Pace,
     /// A replica of the same lane that has applied this entry knows which of the records still matter.
     as_of: Option<LogIndex>,
-    /// The damaged batch at which a source stopped in this pass over them, by partition.
-    unreadable: BTreeMap<PartitionId, Range<Offset>>,
-    /// Where copies go on after a batch that no source can read.
-    skips: BTreeMap<PartitionId, Offset>,
+    /// The first source that stopped at a damaged batch in this pass over them, by partition.
+    unreadable: BTreeMap<PartitionId, (Source, Asked, Stock)>,
     outcome: Outcome,
 }
 
@@ -45,12 +41,15 @@ pub(crate) struct Outcome {
     pub lacking: Vec<Holding>,
     /// Why the last source that could not answer could not.
     pub failure: Option<io::Error>,
+    /// A source that lacks something has yet to apply entries that may bring it.
+    pub is_early: bool,
     pub bytes: usize,
     /// How many copies it dropped, to pull them again.
     pub drops: u64,
 }
 
 /// A holding, and where its copy ended when the source was asked for more.
+#[derive(Clone)]
 struct Asked {
     holding: Holding,
     end: Offset,
@@ -65,8 +64,8 @@ enum Next {
 
 impl<'a> Puller<'a> {
     pub fn new(node: &'a Node, into: &'a Core, pace: Pace, as_of: Option<LogIndex>) -> Self {
-        let (unreadable, skips, outcome) = Default::default();
-        Self { node, into, pace, as_of, unreadable, skips, outcome }
+        let (unreadable, outcome) = Default::default();
+        Self { node, into, pace, as_of, unreadable, outcome }
     }
 
     /// What it pulls is synced when it returns, and survives a crash after the next checkpoint.
@@ -97,9 +96,10 @@ impl<'a> Puller<'a> {
             if wanted.is_empty() || unreadable.is_empty() || (is_stuck && self.outcome.failure.is_some()) {
                 break;
             }
-            for (partition, offsets) in unreadable.into_iter().filter(|_| is_stuck) {
-                self.skips.insert(partition, offsets.end);
-                self.node.note_lost(Damage { lane: self.into.id, partition, offsets });
+            for (source, asked, stock) in unreadable.into_values().filter(|_| is_stuck) {
+                if let Err(error) = self.take(source, &asked, stock, Bytes::new()) {
+                    self.outcome.failure = Some(error);
+                }
             }
         }
         if self.outcome.bytes > 0 {
@@ -146,7 +146,7 @@ impl<'a> Puller<'a> {
             self.drop_copy(&mut state, *partition);
             end = Offset(0);
         }
-        let from = self.skips.get(partition).map_or(end, |&skip| skip.max(end)).max(offsets.start);
+        let from = end.max(offsets.start);
         (from < offsets.end).then_some(Asked { holding, end, from })
     }
 
@@ -175,13 +175,14 @@ impl<'a> Puller<'a> {
         let began = Instant::now();
         // The last round's batches are synced while the next ones travel.
         let (reply, ()) = tokio::join!(request(self.node, source, pull), self.node.store.sync());
-        let (Pulled { stocks, applied_end }, mut body) = reply?;
+        let (Pulled { stocks, applied_end, has_more_to_apply }, mut body) = reply?;
         self.outcome.bytes += body.len();
         if self.pace == Pace::Throttled {
             self.node.throttle.charge(began, body.len());
         }
 
-        let is_authority = source.lane == self.into.id && self.as_of.is_some_and(|it| it.0 < applied_end);
+        let is_peer = source.lane == self.into.id;
+        let is_authority = is_peer && self.as_of.is_some_and(|it| it.0 < applied_end);
         // Until the first batch of a reply, no limit can be the reason that a span got none.
         let first_filled = stocks.iter().position(|stock| stock.len > 0).unwrap_or(stocks.len());
         let next = |(place, (asked, stock)): (usize, (&Asked, Stock))| {
@@ -205,8 +206,9 @@ impl<'a> Puller<'a> {
                 self.into.shared.state.lock().copies.forfeited.insert(*partition);
                 Next::Done
             } else {
-                if let Some(end) = stock.damaged_end {
-                    self.unreadable.insert(*partition, asked.from..Offset(end));
+                self.outcome.is_early |= is_peer && !is_authority && has_more_to_apply;
+                if stock.damaged.is_some() {
+                    self.unreadable.entry(*partition).or_insert_with(|| (source, asked.clone(), stock));
                 } else if stock.has_failed {
                     let cause = format!("node {} cannot read partition {partition}", source.node);
                     self.outcome.failure = Some(io::Error::other(cause));
@@ -217,7 +219,7 @@ impl<'a> Puller<'a> {
         asked.iter().zip(stocks).enumerate().map(next).collect()
     }
 
-    /// Adds the batches to the copy. False if they do not continue it.
+    /// Adds the batches to the copy, or a stand-in for a damaged one. False if they do not continue it.
     fn take(&mut self, source: Source, asked: &Asked, stock: Stock, batches: Bytes) -> io::Result<bool> {
         let (shared, Holding { partition, clean, .. }) = (&self.into.shared, &asked.holding);
         // Held to the end, since applying an entry can remove the partition.
@@ -239,8 +241,13 @@ impl<'a> Puller<'a> {
             self.drop_copy(&mut state, *partition);
             return Ok(false);
         }
-        if !batches.is_empty() {
-            check_offsets(&batches, &asked.holding, asked.end)?;
+        if let Some(outline) = stock.damaged {
+            check_offsets([Some((outline.base(), Offset(outline.last)))], asked)?;
+            shared.store.append_stand_in(*partition, outline).map_err(io::Error::other)?;
+            self.outcome.bytes += outline.len as usize;
+        } else if !batches.is_empty() {
+            let bounds = |batch: Batch<'_>| (batch.base_offset(), batch.last_offset());
+            check_offsets(loglane_records::batches(&batches).map(|batch| batch.ok().map(bounds)), asked)?;
             shared.store.append_pulled(*partition, batches).map_err(io::Error::other)?;
         }
         Ok(true)
@@ -269,20 +276,20 @@ pub(crate) async fn request(node: &Node, source: Source, pull: Pull) -> io::Resu
 }
 
 /// Damage on the source's disk must not spread. The store checks the CRCs, which do not cover offsets.
+/// `batches` holds the first and last offset of each one that could be parsed.
 fn check_offsets(
-    batches: &Bytes,
-    Holding { partition, offsets, .. }: &Holding,
-    end: Offset,
+    batches: impl IntoIterator<Item = Option<(Offset, Offset)>>,
+    Asked { holding: Holding { partition, offsets, .. }, end, from }: &Asked,
 ) -> io::Result<()> {
     // A copy that was trimmed past its last batch ends at the log start, which can lie inside the next one.
-    let mut next = if end <= offsets.start { Offset(0) } else { end };
-    for batch in loglane_records::batches(batches) {
-        let batch = batch.map_err(io::Error::other)?;
-        if batch.base_offset() < next || batch.last_offset() >= offsets.end {
+    let mut next = if *end <= offsets.start { Offset(0) } else { *end };
+    for batch in batches {
+        let fits = |(base, last): &(Offset, Offset)| *base >= next && (*from..offsets.end).contains(last);
+        let Some((_, last)) = batch.filter(fits) else {
             warn!(%partition, offset = %next, "a peer sent a batch with wrong offsets");
             return Err(io::Error::other(format!("the batch for offset {next} of {partition} is damaged")));
-        }
-        next = batch.last_offset() + 1;
+        };
+        next = last + 1;
     }
     Ok(())
 }
@@ -297,16 +304,10 @@ impl Outcome {
 
 #[cfg(test)]
 mod tests {
-    use bytes::BytesMut;
-    use loglane_records::{BatchBuilder, LeaderEpoch};
-
     use super::*;
 
     #[test]
     fn only_a_batch_that_straddles_the_log_start_may_begin_below_the_end_of_the_copy() {
-        let (mut batch, mut bytes) = (BatchBuilder::new(), BytesMut::new());
-        (0..3).for_each(|_| _ = batch.push(0, None, None));
-        batch.finish().write_to(&mut bytes, Offset(18), LeaderEpoch(1));
         let fits = |start, end| {
             let holding = Holding {
                 partition: PartitionId::from_bits(1),
@@ -314,7 +315,8 @@ mod tests {
                 clean: Offset(0),
                 forgotten: Offset(0),
             };
-            check_offsets(&bytes.clone().freeze(), &holding, Offset(end)).is_ok()
+            let asked = Asked { holding, end: Offset(end), from: Offset(end) };
+            check_offsets([Some((Offset(18), Offset(20)))], &asked).is_ok()
         };
         assert_eq!([fits(19, 19), fits(0, 18), fits(0, 19)], [true, true, false]);
     }

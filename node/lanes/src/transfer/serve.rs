@@ -4,7 +4,7 @@ use std::io;
 
 use loglane_io::Chunk;
 use loglane_records::{LaneId, Offset, PartitionId};
-use loglane_store::{Cleaned, Damage, Read};
+use loglane_store::{Cleaned, Read};
 use openraft::LogIdOptionExt;
 
 use super::throttle::Throttle;
@@ -21,15 +21,16 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
             return Err(io::Error::other(format!("lane {lane} is not open here")));
         }
         let stocks = vec![Stock::default(); pull.spans.len()];
-        return Ok((Message::Pulled(Pulled { stocks, applied_end: 0 }), vec![]));
+        return Ok((Message::Pulled(Pulled { stocks, ..Pulled::default() }), vec![]));
     };
-    let (before, applied_end, drops) = {
+    let logged_end = core.shared.store.last().map_or(0, |last| last.index.0 + 1);
+    let (mut before, applied_end, is_wanting, drops) = {
         let mut state = core.shared.state.lock();
         let stocks: Vec<_> = pull.spans.iter().map(|span| stock(&core, &state, span)).collect();
         for span in pull.spans.iter().filter(|_| !pull.is_repair) {
             state.copies.note_served(PartitionId::from_bits(span.partition));
         }
-        (stocks, state.meta.last_log_id.next_index(), state.copies.drops)
+        (stocks, state.meta.last_log_id.next_index(), state.copies.is_wanting(), state.copies.drops)
     };
     let max_bytes = (pull.max_bytes as usize).min(Throttle::URGENT_ROUND_BYTES);
     let read = |(span, stock): (&Span, &Stock)| Read {
@@ -42,7 +43,11 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
     };
     let reads: Vec<_> = pull.spans.iter().zip(&before).map(read).collect();
     let results = node.store.read(&reads, max_bytes).await;
-    let damage = if results.iter().any(Result::is_err) { node.store.damage() } else { Vec::new() };
+    for ((read, result), stock) in reads.iter().zip(&results).zip(&mut before) {
+        if result.as_ref().is_err_and(|error| error.is_damage()) {
+            stock.damaged = read.lane.outline(read.partition, read.from).await;
+        }
+    }
 
     let state = core.shared.state.lock();
     let (mut stocks, mut body) = (Vec::new(), Vec::new());
@@ -60,18 +65,11 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
                 }));
                 Stock { len: records.len as u32, clean: after.clean, compacted: after.compacted, ..before }
             }
-            result => {
-                let is_next = |it: &&Damage| {
-                    (it.lane, it.partition.to_bits()) == (lane, span.partition)
-                        && it.offsets.end.0 > span.from
-                };
-                let damaged_end =
-                    damage.iter().find(is_next).filter(|_| result.is_err()).map(|it| it.offsets.end.0);
-                Stock { end: 0, has_failed: true, damaged_end, ..before }
-            }
+            _ => Stock { end: 0, has_failed: true, ..before },
         });
     }
-    Ok((Message::Pulled(Pulled { stocks, applied_end }), body))
+    let has_more_to_apply = applied_end < logged_end && !is_wanting;
+    Ok((Message::Pulled(Pulled { stocks, applied_end, has_more_to_apply }), body))
 }
 
 fn stock(core: &Core, state: &State<dyn Machine>, span: &Span) -> Stock {

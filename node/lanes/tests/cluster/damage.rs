@@ -133,8 +133,26 @@ async fn with_no_good_copy_the_offsets_are_reported_and_the_rest_reaches_a_new_r
         cluster.scrub(node).await;
         eventually("only the one is left", || cluster.node(node).host.damage() == [damage_at(5)]).await;
     }
-    let read = journal::read_from(wiped.host.store(), &wiped.lane, Offset(0)).await.unwrap();
-    assert_eq!(read, [1, 2, 3, 4, 5, 7, 8, 9, 10]);
+    let read = |from| journal::read_from(wiped.host.store(), &wiped.lane, Offset(from));
+    assert!(read(0).await.is_err_and(|error| error.is_damage()), "no reader passes over it unawares");
+    assert_eq!(read(6).await.unwrap(), [7, 8, 9, 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_no_peer_could_read_during_a_catch_up_is_filled_in_later() {
+    let mut cluster = stopped(3).await;
+    let (path, at) = cluster.locate(1, 6);
+    cluster.flip(0, 6);
+    cluster.disks[1].flip_bit(&path, at);
+    cluster.wipe(2);
+    cluster.boot(&NODES).await;
+    eventually("it catches up", || cluster.node(2).lane.lock().end.0 == 10).await;
+
+    cluster.disks[1].flip_bit(&path, at);
+    for node in [0, 2] {
+        eventually("the damage is repaired", || cluster.node(node).host.damage().is_empty()).await;
+        cluster.assert_whole(node).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
