@@ -20,6 +20,7 @@ mod fault;
 mod link;
 mod membership;
 mod messages;
+mod piece;
 mod placing;
 mod reader;
 mod track;

@@ -137,10 +137,6 @@ impl Broker {
         self.spawn_when_ready(self.clone().survey_topics());
     }
 
-    pub async fn group_lag(&self, group: &str) -> Result<Lag, Error> {
-        Ok(self.measure(group, self.standing(group).await?.places, Reread::All).await)
-    }
-
     pub async fn diagnose_group(&self, group: &str, patience: Patience) -> Result<Diagnosis, Error> {
         self.examine(group, patience, Reread::All).await
     }

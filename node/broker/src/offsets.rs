@@ -67,17 +67,9 @@ impl EpochEnd {
 }
 
 impl Broker {
-    /// Answers each query in order; `None` if no record matches.
+    /// Answers each query in order; `None` if no record matches. Each log ends where it does for a reader with
+    /// this isolation.
     pub async fn list_offsets(
-        &self,
-        queries: &[Query<Seek>],
-        from: ReadFrom,
-    ) -> Vec<Result<Option<Found>, Error>> {
-        self.list_offsets_within(Isolation::Uncommitted, queries, from).await
-    }
-
-    /// As [`Self::list_offsets`], with each log ending where it does for a reader with this isolation.
-    pub async fn list_offsets_within(
         &self,
         isolation: Isolation,
         queries: &[Query<Seek>],

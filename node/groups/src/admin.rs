@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::classic::record::GroupValue;
 use crate::coordinator::Coordinator;
 use crate::embedded::CONSUMER;
 use crate::error::Error;
 use crate::group::Group;
 use crate::history::Rebalance;
-use crate::record::{GroupValue, Part, offset_record_bytes};
+use crate::record::{Part, offset_record_bytes};
 use crate::view::View;
 
 /// How many bytes of tombstones one step of a deletion writes.

@@ -16,6 +16,7 @@ mod join;
 mod members;
 mod messages;
 mod rebalance;
+pub(crate) mod record;
 mod session;
 mod subscription;
 mod sync;
@@ -30,9 +31,10 @@ use loglane_coordination::Deadlines;
 use self::members::{Member, Members};
 pub use self::messages::{Identity, Join, Joined, JoinedMember, Leaver, Protocol, Sync, Synced};
 use self::rebalance::Window;
+use self::record::{GroupValue, MemberValue};
 use crate::admin::{Description, Kind, Listing, MemberDescription, State};
 use crate::history::Story;
-use crate::record::{GroupValue, MemberValue, Part};
+use crate::record::Part;
 use crate::step::{Counts, Step};
 
 /// The working state of one classic group.

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::classic::record::GroupValue;
 use crate::consumer::record::EpochValue;
 use crate::coordinator::Coordinator;
-use crate::record::{GroupValue, Part, offset_record_bytes};
+use crate::record::{Part, offset_record_bytes};
 
 /// The most bytes of tombstones that one look at a group writes.
 const STEP_BYTES: usize = 256 << 10;

@@ -1,6 +1,7 @@
-//! A group's members by member id and by instance id, in either protocol.
+//! A group's members by member id and by instance id, in either protocol, and counting what they have in common.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::error::Error;
@@ -72,4 +73,11 @@ impl<M: Named> Roster<M> {
         let member = member.ok_or(Error::UnknownMember)?;
         if **member.id() == *id { Ok(member) } else { Err(Error::FencedInstance) }
     }
+}
+
+/// Counts one less. Returns whether that was the last.
+pub(crate) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: &K) -> bool {
+    let count = counts.get_mut(key).expect("it was counted");
+    *count -= 1;
+    *count == 0 && counts.remove(key).is_some()
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use loglane_records::{LeaderEpoch, Offset, TopicSerial};
 
+use crate::classic::record::GroupValue;
 use crate::context::{Context, TopicInfo};
 use crate::effects::{Effects, Reply, Waiter};
 use crate::error::Error;
-use crate::record::{GroupValue, MAX_WRITE_BYTES, OffsetValue, Part, offset_record_bytes};
+use crate::record::{MAX_WRITE_BYTES, OffsetValue, Part, offset_record_bytes};
 use crate::stored::Stored;
 use crate::unapplied::Unapplied;
 

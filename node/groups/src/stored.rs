@@ -10,8 +10,9 @@ use loglane_coordination::Record;
 use loglane_coordination::codec::Malformed;
 use loglane_records::{Outcome, ProducerId};
 
+use crate::classic::record::GroupValue;
 use crate::pending::PendingOffsets;
-use crate::record::{GroupValue, Key, OffsetValue, Part};
+use crate::record::{Key, OffsetValue, Part};
 use crate::table::Table;
 
 #[derive(Default)]

@@ -14,8 +14,7 @@ use loglane_state::access::{Acl, AclFilter, Operation, Resource};
 use loglane_state::metadata::RefusalKind;
 
 use crate::context::Context;
-use crate::error::{code, message};
-use crate::topics::refuse;
+use crate::error::{code, message, refuse};
 
 /// About what an ACL takes while an answer is made.
 const ACL_BYTES: usize = 512;

@@ -10,6 +10,7 @@ use loglane_state::access::Operation;
 
 use crate::context::Context;
 use crate::error::code;
+use crate::screening::{merge, split};
 use crate::wire::timeout;
 
 const HIGH_WATERMARK: i64 = -1;
@@ -25,11 +26,9 @@ pub(crate) async fn handle(cx: Context<'_>, request: DeleteRecordsRequest) -> De
             _ => topic.clone().and(Err(Error::OffsetOutOfRange)),
         }));
     }
-    let sound: Vec<_> = cuts.iter().flatten().cloned().collect();
+    let (sound, verdicts) = split(cuts);
     let deadline = admin::deadline(timeout(request.timeout_ms));
-    let mut starts = cx.broker.delete_records(&sound, deadline).await.into_iter();
-    let mut outcomes =
-        cuts.into_iter().map(|cut| cut.and_then(|_| starts.next().expect("an outcome for each")));
+    let mut outcomes = merge(verdicts, cx.broker.delete_records(&sound, deadline).await);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| {
             DeleteRecordsPartitionResult::default()

@@ -65,6 +65,17 @@ pub(crate) fn message(error: &Error) -> Option<StrBytes> {
     Some(text.into())
 }
 
+/// The values of an `error_code` and an `error_message` field.
+pub(crate) type Explained = (Code, Option<StrBytes>);
+
+pub(crate) fn explained(error: Error) -> Explained {
+    (kind(&error), message(&error))
+}
+
+pub(crate) fn refuse(kind: RefusalKind, why: &str) -> Error {
+    Error::Refused(kind.because(why))
+}
+
 fn refusal_kind(kind: RefusalKind) -> Code {
     match kind {
         RefusalKind::InvalidRequest => Code::InvalidRequest,

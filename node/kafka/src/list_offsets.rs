@@ -15,6 +15,7 @@ use crate::context::Context;
 use crate::error::{Code, kind};
 use crate::fetch::isolation;
 use crate::leader_epoch::known_epoch;
+use crate::screening::merge;
 
 /// The replica id of a tool that wants a replica's own view, leader or not.
 pub(crate) const DEBUGGING_REPLICA: i32 = -2;
@@ -28,10 +29,8 @@ pub(crate) async fn handle(cx: Context<'_>, request: ListOffsetsRequest) -> List
     let from =
         if request.replica_id.0 == DEBUGGING_REPLICA { ReadFrom::AnyReplica } else { ReadFrom::Leader };
     let isolation = isolation(request.isolation_level);
-    let mut answers = cx.broker.list_offsets_within(isolation, &queries, from).await.into_iter();
-    let mut outcomes = verdicts.into_iter().map(|verdict| {
-        verdict.and_then(|()| answers.next().expect("an answer for each query").map_err(|error| kind(&error)))
-    });
+    let answers = cx.broker.list_offsets(isolation, &queries, from).await.into_iter();
+    let mut outcomes = merge(verdicts, answers.map(|answer| answer.map_err(|error| kind(&error))));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes);
         let partitions =

@@ -1,31 +1,25 @@
-//! Metadata and DescribeCluster.
+//! Metadata.
 //!
-//! Metadata is encoded by hand: it may list 100,000 partitions, and a struct with three vectors for each
+//! It is encoded by hand: it may list 100,000 partitions, and a struct with three vectors for each
 //! would hold the thread for longer than a Raft heartbeat.
 
 use bytes::BufMut;
-use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse, MetadataRequest};
-use kafka_protocol::protocol::StrBytes;
 use loglane_broker::Error;
 use loglane_broker::cluster::{Cluster, LaneView, Topics};
 use loglane_guard::Caller;
 use loglane_records::{LeaderEpoch, NodeId, TopicId};
-use loglane_state::access::{Operation, Resource};
+use loglane_state::access::Resource;
 use loglane_state::metadata::TopicRef;
 use loglane_state::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use crate::body::Body;
+use crate::cluster::{OPERATIONS_OMITTED, cluster_operations};
 use crate::context::Context;
 use crate::error::{Code, kind};
-
-const OPERATIONS_OMITTED: i32 = i32::MIN;
-
-const BROKER_ENDPOINTS: i8 = 1;
-const CONTROLLER_ENDPOINTS: i8 = 2;
 
 /// About what a partition with three replicas, or a topic without its partitions, takes in an answer.
 const ITEM_BYTES: usize = 56;
@@ -68,46 +62,6 @@ pub(crate) async fn handle(cx: Context<'_>, request: MetadataRequest) -> Body {
     }
     answer.body.no_tags();
     answer.body
-}
-
-pub(crate) async fn describe_cluster(
-    cx: Context<'_>,
-    request: DescribeClusterRequest,
-) -> DescribeClusterResponse {
-    let refuse = |code: Code, why: &'static str| {
-        DescribeClusterResponse::default().with_error_code(code.code()).with_error_message(Some(why.into()))
-    };
-    match request.endpoint_type {
-        BROKER_ENDPOINTS => {}
-        CONTROLLER_ENDPOINTS => return refuse(Code::MismatchedEndpointType, "this is a broker's endpoint"),
-        _ => return refuse(Code::UnsupportedEndpointType, "the endpoint type is unknown"),
-    }
-    let cluster = cx.broker.describe_cluster().await;
-    let brokers = cluster.nodes.into_iter().map(|node| cx.reachable(node)).map(|node| {
-        DescribeClusterBroker::default()
-            .with_broker_id(node.id().0.into())
-            .with_host(node.host.into())
-            .with_port(node.port)
-            .with_rack(node.rack.map(StrBytes::from))
-    });
-    DescribeClusterResponse::default()
-        .with_cluster_id(cx.broker.cluster_id().to_owned().into())
-        .with_controller_id(cluster.controller.0.into())
-        .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(cluster_operations(
-            &cx,
-            request.include_cluster_authorized_operations,
-        ))
-}
-
-fn cluster_operations(cx: &Context<'_>, asked: bool) -> i32 {
-    match asked {
-        true if cx.caller.may(Operation::Describe, Resource::Cluster) => {
-            cx.caller.operations(Resource::Cluster)
-        }
-        true => 0,
-        false => OPERATIONS_OMITTED,
-    }
 }
 
 /// A topic as a request names it.

@@ -18,6 +18,7 @@ use tokio::task::coop::consume_budget;
 
 use crate::context::Context;
 use crate::error::{Code, code, kind, message};
+use crate::screening::merge;
 
 pub(crate) async fn describe(
     cx: Context<'_>,
@@ -86,11 +87,9 @@ pub(crate) async fn write_markers(
             }));
         }
     }
-    let mut outcomes = cx.broker.abort_in_partitions(&aborts).await.into_iter();
-    let mut codes = verdicts.into_iter().map(|verdict| {
-        let outcome = |()| outcomes.next().expect("an outcome for each abort").map_err(|error| kind(&error));
-        verdict.and_then(outcome).map_or_else(|error| error.code(), |()| 0)
-    });
+    let outcomes = cx.broker.abort_in_partitions(&aborts).await.into_iter();
+    let outcomes = merge(verdicts, outcomes.map(|outcome| outcome.map_err(|error| kind(&error))));
+    let mut codes = outcomes.map(|outcome| outcome.map_or_else(|error| error.code(), |()| 0));
     let markers = request.markers.into_iter().map(|asked| {
         let topics = asked.topics.into_iter().map(|named| {
             let partitions = named.partition_indexes.into_iter().zip(&mut codes).map(|(index, code)| {

@@ -11,8 +11,8 @@ use loglane_state::config::excerpt;
 use loglane_state::metadata::RefusalKind;
 
 use crate::context::Context;
-use crate::error::{Code, code, message};
-use crate::topics::{merge, refuse, split};
+use crate::error::{Code, code, message, refuse};
+use crate::screening::{merge, split};
 
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";

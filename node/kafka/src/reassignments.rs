@@ -20,6 +20,7 @@ use loglane_state::metadata::{Reassignment, RefusalKind, TopicRef};
 
 use crate::context::Context;
 use crate::error::{code, message};
+use crate::screening::{merge, split};
 use crate::wire::{broker_ids, timeout, topic_name};
 
 /// About what a partition takes while an answer is made.
@@ -57,10 +58,9 @@ pub(crate) async fn alter(
             }
         }));
     }
-    let sound = wanted.iter().flatten().cloned().collect();
-    let mut outcomes = cx.broker.reassign(sound, timeout(request.timeout_ms)).await.into_iter();
+    let (sound, verdicts) = split(wanted);
     let mut errors =
-        wanted.into_iter().map(|it| it.and_then(|_| outcomes.next().expect("an outcome for each")).err());
+        merge(verdicts, cx.broker.reassign(sound, timeout(request.timeout_ms)).await).map(Result::err);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut errors).map(|(asked, error)| {
             ReassignablePartitionResponse::default()

@@ -18,7 +18,8 @@ use loglane_state::config::Described;
 use loglane_state::metadata::{Assignment, Config, NewPartitions, NewTopic, RefusalKind, TopicRef};
 
 use crate::context::Context;
-use crate::error::{Code, code, message};
+use crate::error::{Code, code, message, refuse};
+use crate::screening::{merge, split};
 use crate::wire::timeout;
 
 /// Each created topic's answer lists its configs, so the request's size alone does not bound the answer.
@@ -146,26 +147,4 @@ fn created_config(config: &Described) -> CreatableTopicConfigs {
         .with_name(config.name.into())
         .with_value(config.value.clone().map(StrBytes::from))
         .with_config_source(config.source as i8)
-}
-
-pub(crate) fn refuse(kind: RefusalKind, why: &str) -> Error {
-    Error::Refused(kind.because(why))
-}
-
-/// Parts the items that go on to the broker from the verdict on each.
-pub(crate) fn split<T>(items: impl Iterator<Item = Result<T, Error>>) -> (Vec<T>, Vec<Result<(), Error>>) {
-    let mut valid = Vec::new();
-    let checks = items.map(|item| item.map(|item| valid.push(item))).collect();
-    (valid, checks)
-}
-
-/// Undoes [`split`], with the broker's outcomes in the places of the valid items.
-pub(crate) fn merge<T>(
-    checks: Vec<Result<(), Error>>,
-    outcomes: Vec<Result<T, Error>>,
-) -> impl Iterator<Item = Result<T, Error>> {
-    let mut outcomes = outcomes.into_iter();
-    checks
-        .into_iter()
-        .map(move |check| check.and_then(|()| outcomes.next().expect("every item has an outcome")))
 }

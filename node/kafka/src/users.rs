@@ -10,18 +10,15 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeUserScramCredentialsRequest,
     DescribeUserScramCredentialsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
-use loglane_broker::Error;
 use loglane_state::access::Operation::{Alter, Describe};
 use loglane_state::access::{Resource, Scram, User, UserChange};
 
 use crate::context::Context;
-use crate::error::{Code, code, kind, message};
+use crate::error::{Code, Explained, code, explained, message};
+use crate::screening::{merge, split};
 
 /// About what a user takes while an answer is made.
 const USER_BYTES: usize = 512;
-
-type Failure = (Code, Option<StrBytes>);
 
 pub(crate) async fn describe(
     cx: Context<'_>,
@@ -91,14 +88,12 @@ pub(crate) async fn alter(
         }
         tokio::task::coop::consume_budget().await;
     }
-    let explained = |error: Error| (kind(&error), message(&error));
     if let Err(failure) = cx.caller.check(Alter, Resource::Cluster).map_err(explained) {
         changes.0.values_mut().for_each(|change| *change = Err(failure.clone()));
     }
-    let valid = changes.0.values().flatten().cloned().collect();
-    let mut outcomes = cx.broker.alter_users(valid).await.into_iter();
-    let results = changes.0.into_iter().map(|(name, change)| {
-        let outcome = change.and_then(|_| outcomes.next().expect("an outcome for each").map_err(explained));
+    let (valid, verdicts) = split(changes.0.values().cloned());
+    let outcomes = cx.broker.alter_users(valid).await.into_iter().map(|outcome| outcome.map_err(explained));
+    let results = changes.0.into_keys().zip(merge(verdicts, outcomes)).map(|(name, outcome)| {
         let (code, why) = outcome.map_or_else(|(code, why)| (code.code(), why), |()| (0, None));
         AlterUserScramCredentialsResult::default()
             .with_user(name.into())
@@ -110,7 +105,7 @@ pub(crate) async fn alter(
 
 /// All that a request asks for each user, which takes effect whole or not at all.
 #[derive(Default)]
-struct Changes(BTreeMap<String, Result<UserChange, Failure>>);
+struct Changes(BTreeMap<String, Result<UserChange, Explained>>);
 
 impl Changes {
     fn add(&mut self, name: &str, code: i8, add: impl FnOnce(&mut UserChange, Scram)) {

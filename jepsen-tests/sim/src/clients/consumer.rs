@@ -145,7 +145,7 @@ async fn find(
     let topic = topic_of(&broker, partition).await?;
     let query = Query { topic, partition: partition.index, current_epoch: None, question };
     Ok(broker
-        .list_offsets_within(isolation, &[query], from)
+        .list_offsets(isolation, &[query], from)
         .await
         .remove(0)?
         .expect("a log has a start and an end")

@@ -10,7 +10,7 @@ use loglane_records::NodeId;
 use prost::{Message, Oneof};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::reader::{Piece, Wanted};
+use super::piece::{Piece, Wanted};
 use super::{Fault, FaultKind, Loss, Mark, PartitionFault};
 use crate::Broker;
 use crate::calls::Desk;

@@ -14,7 +14,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::calls::Desk;
-use crate::fetch::ReadFrom;
+use crate::fetch::{Isolation, ReadFrom};
 use crate::offsets::{Query, Seek};
 use crate::{Broker, Error};
 
@@ -137,7 +137,7 @@ impl Broker {
                 question,
             }));
         }
-        let listed = self.list_offsets(&queries, ReadFrom::Leader).await;
+        let listed = self.list_offsets(Isolation::Uncommitted, &queries, ReadFrom::Leader).await;
         let mut listed = listed.into_iter().map(|found| Some(found.ok()?.map(|found| found.offset.0)));
 
         let mut answers = Vec::with_capacity(probes.len());

@@ -1,11 +1,11 @@
 //! Lag, diagnosis and seek on three nodes in one process.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use loglane_broker::insight::{Finding, Patience, Scope, Target};
+use loglane_broker::insight::{Finding, Lag, Patience, Scope, Target};
 use loglane_broker::produce::{Acks, ProduceSession, Write};
-use loglane_broker::{Broker, Error};
+use loglane_broker::{Broker, Error, now_ms};
 use loglane_groups::classic::Identity;
 use loglane_groups::consumer::Heartbeat;
 use loglane_groups::{Commit, Committer};
@@ -62,7 +62,7 @@ impl Cluster {
             ..NewTopic::named("t")
         };
         nodes[0].0.create_topics(vec![new], false, PATIENCE).await.remove(0).unwrap();
-        let started_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+        let started_ms = now_ms();
         let cluster = Self { topic: nodes[0].0.topic("t").unwrap(), nodes, started_ms, _dir: dir };
         for partition in 0..3 {
             for minutes in [30, 20, 10] {
@@ -141,8 +141,12 @@ impl Cluster {
         self.ask(commit).await.unwrap()[0].is_ok()
     }
 
+    async fn lag(&self) -> Result<Lag, Error> {
+        Ok(self.ask(async |broker| broker.diagnose_group(GROUP, Patience::default()).await).await?.lag)
+    }
+
     async fn committed(&self) -> Vec<Option<i64>> {
-        let lag = self.ask(async |broker| broker.group_lag(GROUP).await).await.unwrap();
+        let lag = self.lag().await.unwrap();
         lag.partitions.iter().map(|it| it.committed.map(|offset| offset.0)).collect()
     }
 
@@ -156,12 +160,12 @@ impl Cluster {
 #[tokio::test]
 async fn lag_is_gathered_from_every_leader_in_records_and_in_time() {
     let cluster = Cluster::start(1).await;
-    let missing = cluster.ask(async |broker| broker.group_lag(GROUP).await).await;
+    let missing = cluster.lag().await;
     assert_eq!(missing.unwrap_err(), loglane_groups::Error::GroupNotFound.into());
     let a = cluster.join("a").await;
     assert!(cluster.commit(&a, 0, 1).await && cluster.commit(&a, 1, 3).await);
 
-    let lag = cluster.ask(async |broker| broker.group_lag(GROUP).await).await.unwrap();
+    let lag = cluster.lag().await.unwrap();
     let backlogs: Vec<_> =
         lag.partitions.iter().map(|it| it.backlog.map(|it| (it.records, it.age.as_secs() / 600))).collect();
     assert_eq!(backlogs, [Some((2, 2)), Some((0, 0)), None]);
@@ -178,7 +182,7 @@ async fn partition_without_a_leader_leaves_a_gap_in_the_lag_and_stops_a_seek() {
     cluster.nodes[2].0.stop().await;
     cluster.nodes[2].1.close().await;
 
-    let lag = cluster.ask(async |broker| broker.group_lag(GROUP).await).await.unwrap();
+    let lag = cluster.lag().await.unwrap();
     assert!(lag.partitions.iter().all(|it| it.end.is_err() == (it.partition == lost)), "{lag:?}");
     let sought = cluster.ask(async |broker| broker.seek(GROUP, &[], Target::Earliest, false).await).await;
     assert_eq!((sought, cluster.committed().await), (Err(Error::OffsetNotAvailable), vec![None; 3]));

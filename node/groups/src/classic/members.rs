@@ -9,9 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Protocol;
+use super::record::MemberValue;
 use crate::effects::Waiter;
-use crate::record::MemberValue;
-use crate::roster::{Named, Roster};
+use crate::roster::{Named, Roster, count_down};
 
 /// What a member or a protocol is taken to occupy besides its names and bytes.
 const OVERHEAD_BYTES: usize = 64;
@@ -113,11 +113,7 @@ impl Members {
     pub fn remove(&mut self, id: &str) -> Option<Member> {
         let member = self.roster.remove(id)?;
         for protocol in &member.protocols {
-            let count = self.support.get_mut(&protocol.name).expect("every protocol is counted");
-            *count -= 1;
-            if *count == 0 {
-                self.support.remove(&protocol.name);
-            }
+            count_down(&mut self.support, &protocol.name);
         }
         self.bytes -= member.bytes();
         Some(member)

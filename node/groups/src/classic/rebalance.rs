@@ -5,12 +5,12 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::record::GroupValue;
 use super::{Group, Phase};
 use crate::MIN_PATIENCE;
 use crate::effects::{Reply, Waiter};
 use crate::error::Error;
 use crate::history::{self, Cause, Story};
-use crate::record::GroupValue;
 use crate::step::Step;
 
 /// A newcomer this soon after a generation began is taken for one of a fleet that is starting.

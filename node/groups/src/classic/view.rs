@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::members::Member;
+use super::record::{GroupValue, MemberValue};
 use super::{Group, Phase};
 use crate::admin::Kind;
 use crate::embedded::{Assignment, CONSUMER, Subscription};
 use crate::history::Move;
-use crate::record::{GroupValue, MemberValue};
 use crate::step::Step;
 use crate::view::{MemberView, TopicPartitions, View};
 

@@ -1,7 +1,6 @@
 //! A group's members, with the tallies that keep one member's request from looking at all the others.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +15,7 @@ use super::record::{self, Current, Details};
 use super::stream::Feed;
 use crate::MIN_PATIENCE;
 use crate::record::Part;
-use crate::roster::{Named, Roster};
+use crate::roster::{Named, Roster, count_down};
 use crate::step::Step;
 
 /// What a member's three records are taken to occupy besides their names and partitions.
@@ -228,11 +227,4 @@ impl Members {
     pub fn all_support(&self, protocol: &str) -> bool {
         self.support.get(protocol).copied().unwrap_or(0) == self.classic
     }
-}
-
-/// Counts one less. Returns whether that was the last.
-pub(super) fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: &K) -> bool {
-    let count = counts.get_mut(key).expect("it was counted");
-    *count -= 1;
-    *count == 0 && counts.remove(key).is_some()
 }

@@ -9,10 +9,11 @@ use super::member::Member;
 use super::record::{ClassicDetails, Current, Details, Topic, counts_of, decode_topics_epoch};
 use super::subscriptions::Subscriptions;
 use super::{Group, Partition};
+use crate::classic::record::{GroupValue, MemberValue};
 use crate::classic::{self, Protocol};
 use crate::embedded::{self, Assignment, CONSUMER, Subscription};
 use crate::error::Error;
-use crate::record::{GroupValue, MemberValue, Part};
+use crate::record::Part;
 use crate::step::Step;
 
 const MALFORMED: Error = Error::OtherKind("the classic group's subscriptions or assignments cannot be read");

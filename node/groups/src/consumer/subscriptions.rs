@@ -8,10 +8,10 @@ use loglane_records::{TopicId, TopicSerial};
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::ast::{self, Ast, Flag};
 
-use super::member::count_down;
 use super::record::{Details, Topic, Topics};
 use crate::context::Catalog;
 use crate::error::Error;
+use crate::roster::count_down;
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// For a compiled pattern, and again for its cache. It also bounds the time that compiling takes.

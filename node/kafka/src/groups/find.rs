@@ -8,7 +8,7 @@ use loglane_state::access::{Operation, Resource};
 use super::text;
 use crate::context::Context;
 use crate::error::{Code, kind};
-use crate::topics::{merge, split};
+use crate::screening::{merge, split};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
