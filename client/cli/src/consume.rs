@@ -2,7 +2,7 @@
 
 mod print;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -92,8 +92,8 @@ struct Reader<'a> {
     printer: Printer,
     /// With `--to`, the first offset of each partition that is not to be printed.
     ends: Option<BTreeMap<TopicPartition, i64>>,
-    /// The partitions that the consumer owns and has not read to their end; `None` while it owns none.
-    unfinished: Option<HashSet<TopicPartition>>,
+    /// The partitions that the consumer owns and is not known to have read to their end; `None` while it owns none.
+    unfinished: Option<BTreeSet<TopicPartition>>,
     /// With `--to`, all that it has been told that it owns.
     announced: HashSet<TopicPartition>,
     left: u64,
@@ -176,7 +176,7 @@ impl Reader<'_> {
         let mut stopped = pin!(interrupted.run_until_cancelled(reader_gone()));
         let is_following = self.ends.is_none() && self.options.count.is_none() && self.options.idle.is_none();
         while self.left > 0 {
-            let has_read_all = self.unfinished.as_ref().is_some_and(HashSet::is_empty);
+            let has_read_all = self.unfinished.as_ref().is_some_and(BTreeSet::is_empty);
             if has_read_all {
                 if !self.awaits_partitions(session).await? {
                     break;
@@ -237,7 +237,8 @@ impl Reader<'_> {
             _ => 0,
         };
         let mut done = Vec::new();
-        for run in records.chunk_by(|a, b| a.topic_partition() == b.topic_partition()) {
+        let runs = || records.chunk_by(|a, b| a.topic_partition() == b.topic_partition());
+        for run in runs() {
             let end = self
                 .ends
                 .as_ref()
@@ -251,7 +252,7 @@ impl Reader<'_> {
         }
         self.printer.flush()?;
         done.into_iter().for_each(|record| self.consumer.ack(record));
-        self.finish_partitions();
+        self.finish_partitions(runs().map(|run| run[0].topic_partition()));
         Ok(())
     }
 
@@ -267,11 +268,11 @@ impl Reader<'_> {
             self.consumer.seek(unplaced.map(|claim| claim.partition.clone()), from).await?;
         }
         if self.ends.is_some() {
-            let partitions = claims.into_iter().map(|claim| claim.partition);
+            let partitions = claims.iter().map(|claim| claim.partition.clone());
             self.unfinished.get_or_insert_default().extend(partitions.clone());
             self.announced.extend(partitions.clone());
             self.consumer.resume(partitions);
-            self.finish_partitions();
+            self.finish_partitions(claims.iter().map(|claim| &claim.partition));
         }
         Ok(())
     }
@@ -285,14 +286,21 @@ impl Reader<'_> {
         self.unfinished.take_if(|_| self.consumer.claims().is_empty());
     }
 
-    fn finish_partitions(&mut self) {
+    /// Stops reading those of `moved` that have reached their end. Looking at all partitions after each poll would
+    /// cost more than the poll, once there are thousands.
+    fn finish_partitions<'a>(&mut self, moved: impl Iterator<Item = &'a TopicPartition>) {
         let (Some(ends), Some(unfinished)) = (&self.ends, &mut self.unfinished) else { return };
         let is_finished = |partition: &TopicPartition| {
             self.consumer
                 .position(partition)
                 .is_some_and(|position| position >= ends.get(partition).copied().unwrap_or(0))
         };
-        let finished: Vec<_> = unfinished.extract_if(is_finished).collect();
+        let moved = moved.filter(|partition| is_finished(partition));
+        let mut finished: Vec<_> = moved.filter_map(|partition| unfinished.take(partition)).collect();
+        // A partition can also get there over a gap, without a record. That matters only once all the others have.
+        while unfinished.first().is_some_and(is_finished) {
+            finished.extend(unfinished.pop_first());
+        }
         if !unfinished.is_empty() {
             self.consumer.pause(finished);
         }

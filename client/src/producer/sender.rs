@@ -161,11 +161,13 @@ impl Sender {
     /// Sends a request on each link that has room and something to send. Returns whether there was one.
     fn dispatch(&mut self, now: Instant) -> bool {
         let (mut drafts, mut served) = (HashMap::<u64, Draft>::new(), Vec::new());
-        let mut is_stranded = false;
+        // Thousands of partitions may be waiting, and they share a few leaders.
+        let (mut nearest, mut is_stranded) = (HashMap::new(), false);
         self.active.retain(|&slot| {
             let route = self.routes.get_mut(&slot).expect("an active partition has a route");
             let Some((place, size)) = route.queue.sendable(now) else { return true };
-            let nearest = self.shared.cluster.nearest(route.leader);
+            let nearest =
+                nearest.entry(route.leader).or_insert_with(|| self.shared.cluster.nearest(route.leader));
             let Some(connection) = nearest else {
                 is_stranded = true;
                 return true;
@@ -175,7 +177,7 @@ impl Sender {
                 return true;
             }
             route.link = connection.id;
-            let link = self.links.entry(connection.id).or_insert_with(|| Link::open(connection, now));
+            let link = self.links.entry(connection.id).or_insert_with(|| Link::open(connection.clone(), now));
             let draft = drafts.entry(route.link).or_default();
             if !link.has_room() || (draft.bytes > 0 && draft.bytes + size > REQUEST_BYTES) {
                 return true;

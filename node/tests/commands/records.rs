@@ -34,6 +34,22 @@ fn only_committed_records_are_printed_and_an_open_transaction_is_the_end() {
 }
 
 #[test]
+fn exit_finds_the_end_of_partitions_that_have_nothing_to_print() {
+    let shell = Shell::new();
+    let (cluster, topic) = (&shell.0, shell.0.create_topic(3, &[]));
+    let mut producer = Transactor::start(cluster, Protocol::New);
+    producer.send(cluster, &topic, 0, &[b"aborted"]);
+    producer.send(cluster, &topic, 2, &[b"aborted"]);
+    producer.abort(cluster);
+    producer.send(cluster, &topic, 1, &[b"committed"]);
+    producer.commit(cluster);
+    // The next transaction starts only once the markers are written.
+    producer.send(cluster, &topic, 1, &[b"open"]);
+
+    assert_eq!(shell.run(&format!("consume {} --exit", topic.name.as_str())), "committed\n");
+}
+
+#[test]
 fn exit_waits_for_partitions_whose_start_is_found_later() {
     let (shell, topic) = (Shell::new(), unique("t"));
     shell.run(&format!("topic create {topic} --partitions 3"));

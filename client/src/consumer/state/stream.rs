@@ -167,15 +167,14 @@ impl State {
 
     fn assigned(&mut self, positions: Vec<v1::Position>) {
         let (mut gained, is_member) = (Vec::new(), self.is_member());
+        let seen_revoked: BTreeSet<_> = self.to_release.iter().map(|seen| seen.partition.clone()).collect();
         for claim in positions.into_iter().map(Claim::from) {
             self.released.remove(&claim.partition);
             match self.owned.get_mut(&claim.partition) {
                 // A resumed stream names what the consumer has already.
                 Some(owned) if owned.position >= 0 && (owned.epoch == claim.epoch || !is_member) => {
                     owned.epoch = claim.epoch;
-                    if std::mem::take(&mut owned.is_revoked)
-                        && self.to_release.iter().any(|seen| seen.partition == claim.partition)
-                    {
+                    if std::mem::take(&mut owned.is_revoked) && seen_revoked.contains(&claim.partition) {
                         gained.push(owned.claim(&claim.partition, owned.position));
                     }
                 }
