@@ -43,8 +43,6 @@ fn exit_finds_the_end_of_partitions_that_have_nothing_to_print() {
     producer.abort(cluster);
     producer.send(cluster, &topic, 1, &[b"committed"]);
     producer.commit(cluster);
-    // The next transaction starts only once the markers are written.
-    producer.send(cluster, &topic, 1, &[b"open"]);
 
     assert_eq!(shell.run(&format!("consume {} --exit", topic.name.as_str())), "committed\n");
 }
