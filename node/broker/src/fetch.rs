@@ -127,7 +127,7 @@ impl Subscription {
         }
     }
 
-    /// For a reader that looks into the records: it never gets a [`Chunk::File`].
+    /// For a reader that looks into the records: it only ever gets a [`Chunk::Memory`].
     pub fn in_memory(broker: Arc<Broker>) -> Self {
         let mut subscription = Self::new(broker);
         subscription.zero_copy = false;

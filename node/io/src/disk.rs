@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::Slab;
+
 /// The unit of writing: positions, lengths and buffer addresses are multiples of it.
 pub const BLOCK: usize = 4096;
 
@@ -78,6 +80,12 @@ pub trait ReadFile: Send + Sync {
 
     /// The same bytes for a brief look, without a copy where that is cheaper.
     fn view(&self, at: u64, len: usize) -> io::Result<Bytes> {
+        self.read(at, len)
+    }
+
+    /// The same bytes, in `slab` where that is cheaper. It is filled by whole blocks, and has room for those
+    /// that hold the bytes.
+    fn read_into(&self, _slab: &mut Slab, at: u64, len: usize) -> io::Result<Bytes> {
         self.read(at, len)
     }
 

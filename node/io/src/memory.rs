@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -71,6 +72,16 @@ impl Slab {
             self.lease.mapping.start.add(self.len).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
         };
         self.len += bytes.len();
+    }
+
+    /// Appends `len` bytes of the file, from `at`.
+    pub(crate) fn read_from(&mut self, file: &File, at: u64, len: usize) -> io::Result<()> {
+        assert!(len <= self.room());
+        // SAFETY: the target is inside the mapping, and nothing beyond `self.len` has been shared.
+        let target = unsafe { std::slice::from_raw_parts_mut(self.lease.mapping.start.add(self.len), len) };
+        file.read_exact_at(target, at)?;
+        self.len += len;
+        Ok(())
     }
 
     /// Counts `bytes` more as filled, with whatever they held before.

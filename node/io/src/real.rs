@@ -16,7 +16,7 @@ use rustix::fs::{Advice, FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::memory::{READ_AHEAD_BYTES, map_file};
-use crate::{BLOCK, Backend, Disk, ReadFile, Ring, Space, Stage, WriteFile, Writing};
+use crate::{BLOCK, Backend, Disk, ReadFile, Ring, Slab, Space, Stage, WriteFile, Writing};
 
 /// Below this, copying a range is cheaper than mapping it.
 const MAP_BYTES: usize = 64 << 10;
@@ -211,6 +211,14 @@ impl ReadFile for Growing {
         self.0.read_exact_at(&mut buffer[start..start + whole], at - lead as u64)?;
         COUNTERS.read_bytes.add(whole as u64);
         Ok(Bytes::from(buffer).slice(start + lead..start + lead + len))
+    }
+
+    fn read_into(&self, slab: &mut Slab, at: u64, len: usize) -> io::Result<Bytes> {
+        let lead = at as usize % BLOCK;
+        let (start, whole) = (slab.filled().len() + lead, (lead + len).next_multiple_of(BLOCK));
+        slab.read_from(&self.0, at - lead as u64, whole)?;
+        COUNTERS.direct_bytes.add(whole as u64);
+        Ok(slab.share(start..start + len))
     }
 
     fn next_written(&self, at: u64) -> Option<u64> {

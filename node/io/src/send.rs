@@ -4,6 +4,7 @@
 //! without waiting, and ends. So a round may wait for the disk, away from the runtime's threads, but
 //! never for the client: one that does not read holds no pipe, thread or kernel worker.
 
+mod pipe;
 mod round;
 mod splice;
 #[cfg(test)]
@@ -20,9 +21,9 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Semaphore;
 
+use self::pipe::Pipes;
 use self::round::Round;
-use self::splice::Splicer;
-use crate::Backend;
+use crate::{Backend, Ring};
 
 /// How many rounds may be under way at once, each with a pipe or a blocking thread.
 const MAX_ROUNDS: usize = 16;
@@ -30,7 +31,7 @@ const MAX_ROUNDS: usize = 16;
 /// How many chunks one vectored send takes.
 const MAX_SLICES: usize = 128;
 
-/// A fast reader never fills its socket, so a long send lets other tasks run after copying this much.
+/// A fast reader never fills its socket, so a long send lets other tasks run after this much.
 const TURN_BYTES: usize = 2 << 20;
 
 /// Sends responses. A node has one, which its connections share.
@@ -39,12 +40,14 @@ pub struct Sender {
     backend: Backend,
     rounds: Arc<Semaphore>,
     /// Made on first use, when there is a runtime. `None` means sendfile.
-    splicer: Arc<OnceLock<Option<Splicer>>>,
+    ring: Arc<OnceLock<Option<Ring>>>,
+    pipes: Arc<Pipes>,
 }
 
 impl Sender {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, rounds: Arc::new(Semaphore::new(MAX_ROUNDS)), splicer: Arc::default() }
+        let rounds = Arc::new(Semaphore::new(MAX_ROUNDS));
+        Self { backend, rounds, ring: Arc::default(), pipes: Arc::default() }
     }
 
     /// Sends all of `chunks` in order. After an error, or if the future is dropped, an unknown part of
@@ -52,20 +55,22 @@ impl Sender {
     pub async fn send(&self, socket: &OwnedWriteHalf, chunks: &[Chunk]) -> io::Result<()> {
         let socket: &TcpStream = socket.as_ref();
         let mut unsent = Unsent::new(chunks);
-        let mut copied = 0;
+        let mut turn_bytes = 0;
         while let Some(next) = unsent.chunks.first() {
+            if turn_bytes >= TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
             let sent = match next {
-                Chunk::Memory(_) => {
-                    if copied >= TURN_BYTES {
-                        copied = 0;
-                        tokio::task::yield_now().await;
-                    }
-                    let sent = send_memory(socket, unsent).await?;
-                    copied += sent;
-                    sent
+                Chunk::Memory(_) => send_memory(socket, unsent).await?,
+                Chunk::Pages(bytes) => {
+                    let lend = || self.pipes.lend(&bytes[unsent.skip..], socket);
+                    socket.async_io(Interest::WRITABLE, lend).await?
                 }
                 Chunk::File(_) => self.send_round(socket, unsent).await?,
             };
+            // Other tasks have run during a round.
+            turn_bytes = if matches!(next, Chunk::File(_)) { 0 } else { turn_bytes + sent };
             unsent.advance(sent);
         }
         Ok(())
@@ -77,24 +82,24 @@ impl Sender {
         // A round outlives a dropped future, and by then the socket's own descriptor may name another
         // client's socket.
         let socket = socket.as_fd().try_clone_to_owned()?;
-        if let Some(splicer) = self.splicer() {
-            let pipe = splicer.pipe()?;
+        if let Some(ring) = self.ring() {
+            let pipe = self.pipes.take()?;
             let round = Round::plan(socket, permit, unsent, pipe.pages);
-            splicer.run(pipe, round).await
+            splice::run(ring, &self.pipes, pipe, round).await
         } else {
             let round = Round::plan(socket, permit, unsent, round::SENDFILE_PAGES);
             tokio::task::spawn_blocking(move || round.sendfile()).await?
         }
     }
 
-    fn splicer(&self) -> Option<&Splicer> {
+    fn ring(&self) -> Option<&Ring> {
         let start = || match self.backend {
             Backend::Plain => None,
-            Backend::Uring => Splicer::new()
+            Backend::Uring => Ring::new()
                 .inspect_err(|error| tracing::warn!(%error, "cannot splice through io_uring; using sendfile"))
                 .ok(),
         };
-        self.splicer.get_or_init(start).as_ref()
+        self.ring.get_or_init(start).as_ref()
     }
 }
 
@@ -168,13 +173,15 @@ impl<'a> Unsent<'a> {
 #[derive(Clone, Debug)]
 pub enum Chunk {
     Memory(Bytes),
+    /// Memory that is never written again, even once it is dropped: a socket takes its pages, not a copy.
+    Pages(Bytes),
     File(FileRange),
 }
 
 impl Chunk {
     pub fn len(&self) -> usize {
         match self {
-            Self::Memory(bytes) => bytes.len(),
+            Self::Memory(bytes) | Self::Pages(bytes) => bytes.len(),
             Self::File(range) => range.len,
         }
     }

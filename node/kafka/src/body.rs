@@ -109,7 +109,7 @@ impl Body {
     pub fn push(&mut self, chunk: Chunk) {
         match &chunk {
             Chunk::Memory(bytes) if bytes.len() < COPY_BELOW_BYTES => return self.tail.put_slice(bytes),
-            Chunk::Memory(bytes) => self.closed_bytes += bytes.len(),
+            Chunk::Memory(bytes) | Chunk::Pages(bytes) => self.closed_bytes += bytes.len(),
             Chunk::File(range) => {
                 self.closed_bytes += range.len;
                 self.file_bytes += range.len;
@@ -227,7 +227,7 @@ mod tests {
             .iter()
             .map(|chunk| match chunk {
                 Chunk::Memory(bytes) => &bytes[..],
-                Chunk::File(_) => unreachable!(),
+                _ => unreachable!(),
             })
             .collect();
         assert_eq!(

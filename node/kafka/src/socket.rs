@@ -57,7 +57,7 @@ pub(crate) async fn send(sender: &Sender, writer: &mut Writer, chunks: &[Chunk])
 /// Files cannot be spliced through TLS, so fetches on such a connection read them into memory.
 async fn encrypt(half: &mut Half, chunks: &[Chunk]) -> io::Result<()> {
     let slices = chunks.iter().filter(|chunk| !chunk.is_empty()).map(|chunk| match chunk {
-        Chunk::Memory(bytes) => Ok(IoSlice::new(bytes)),
+        Chunk::Memory(bytes) | Chunk::Pages(bytes) => Ok(IoSlice::new(bytes)),
         Chunk::File(_) => Err(io::Error::other("a file cannot be sent over TLS")),
     });
     let mut slices = slices.collect::<io::Result<Vec<_>>>()?;

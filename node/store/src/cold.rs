@@ -2,7 +2,8 @@
 //!
 //! Batches are chosen first, then loaded in order of position whichever read they belong to. Every batch
 //! from disk is verified, each time. A long run stays in its file: it is verified through a mapping of the
-//! page cache, from which the kernel then sends it, so it is never copied to user space.
+//! page cache, from which the kernel then sends it, so it is never copied to user space. The first reader
+//! of a large batch gets it from [`direct`](crate::direct).
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use loglane_io::{Chunk, FileRange};
 
 use crate::cursor::Cursor;
+use crate::direct::is_large;
 use crate::extent::Extent;
 use crate::files::{Files, spans};
 use crate::read::Budget;
@@ -64,6 +66,7 @@ pub(crate) fn read_ahead(shared: &Shared, mut ahead: Vec<Extent>) {
     let floor = shared.log.lock().tail.floor();
     ahead.retain(|extent| !extent.at.is_from(floor));
     ahead.sort_unstable_by_key(|extent| extent.at);
+    let ahead = shared.direct.read_ahead(&shared.segments, ahead);
     Files::new(shared).prefetch(&spans(&ahead, |extent| extent.at..extent.end()));
 }
 
@@ -195,13 +198,17 @@ impl Loader<'_> {
         let floor = self.shared.log.lock().tail.floor();
         let mut first = 0;
         // Batches that touch are in one payload, so a run is cached whole or not at all.
-        for run in extents.chunk_by(|a, b| a.end() == b.at) {
+        for run in extents.chunk_by(|a, b| a.end() == b.at && !is_large(a) && !is_large(b)) {
             let (at, len) = (run[0].at, run[run.len() - 1].end().since(run[0].at));
             match at.is_from(floor).then(|| self.shared.log.lock().tail.get(at, len)).flatten() {
                 Some(bytes) if len >= RUN_BYTES => answer.parts.push(Part::Whole(Chunk::Memory(bytes))),
                 Some(bytes) => {
                     let start = answer.gather(len);
                     answer.gathered[start..].copy_from_slice(&bytes);
+                }
+                None if let Some(bytes) = self.shared.direct.take(&self.shared.segments, &run[0]) => {
+                    let chunk = if read.zero_copy { Chunk::Pages } else { Chunk::Memory };
+                    answer.parts.push(Part::Whole(chunk(bytes)));
                 }
                 None => {
                     let start = match self.in_file(read, at, len) {

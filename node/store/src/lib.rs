@@ -10,6 +10,7 @@ mod compact;
 mod cursor;
 mod damage;
 mod db;
+mod direct;
 mod error;
 mod extent;
 mod files;

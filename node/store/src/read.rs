@@ -22,7 +22,7 @@ pub struct Read {
     /// Only batches that end under this offset are read.
     pub below: Offset,
     pub max_bytes: usize,
-    /// Whether the answer may hold a [`Chunk::File`].
+    /// Whether the answer may hold chunks other than [`Chunk::Memory`].
     pub zero_copy: bool,
 }
 

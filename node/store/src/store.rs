@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::db::{self, Changes, Db};
+use crate::direct::Direct;
 use crate::frame::Salt;
 use crate::index::Index;
 use crate::ledger::Ledger;
@@ -36,7 +37,8 @@ const FULL_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Memory for the newest payloads. Unsynced ones are kept even beyond it.
+    /// Memory for the newest payloads. Unsynced ones are kept even beyond it. Large batches on their way
+    /// from the disk to their readers take up to half as much again.
     pub tail_cache_bytes: usize,
     /// Memory for RocksDB's block cache and write buffers.
     pub index_cache_bytes: usize,
@@ -100,6 +102,7 @@ pub(crate) struct Shared {
     pub room: Room,
     pub segments: Segments,
     pub db: Db,
+    pub direct: Direct,
     pub log: Mutex<Log>,
     pub wake_writer: Notify,
     pub progress: AtomicU64,
@@ -318,6 +321,7 @@ fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc
         next_pack: next_pack.into(),
         suspects: Mutex::new(suspects),
         damage_found: Notify::new(),
+        direct: Direct::new(options.tail_cache_bytes / 2),
         options,
         disk,
         dir: dir.to_owned(),

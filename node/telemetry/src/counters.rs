@@ -52,6 +52,8 @@ figures! {
     syncs: "Syncs of the log",
     read_bytes: "Bytes copied from log files into memory",
     mapped_bytes: "Bytes of log files examined in the page cache, without a copy",
+    direct_bytes: "Bytes of large batches that the disk has put straight into memory",
+    lent_bytes: "Bytes sent from memory to socket by vmsplice, without a copy",
     spliced_bytes: "Bytes sent from file to socket by io_uring splice",
     sendfile_bytes: "Bytes sent from file to socket by sendfile",
     produced_bytes: "Bytes that producers have sent to this node",

@@ -125,7 +125,7 @@ pub(super) async fn fetch(
                 piece.offset = served.bounds.high_watermark.0;
                 piece.chunks.extend(served.records.into_iter().map(|chunk| match chunk {
                     Chunk::Memory(bytes) => bytes,
-                    Chunk::File(_) => unreachable!("the subscription reads into memory"),
+                    _ => unreachable!("the subscription reads into memory"),
                 }));
                 if !served.aborted.is_empty() {
                     piece.chunks = without(served.aborted, &piece.chunks);

@@ -161,7 +161,7 @@ async fn read(broker: &Arc<Broker>, partition: i32, offset: Offset) -> Result<(V
     let served = fetched.ok_or(Error::TimedOut)?.outcome?;
     let in_memory = |chunk| match chunk {
         Chunk::Memory(bytes) => bytes,
-        Chunk::File(_) => panic!("the subscription reads into memory"),
+        _ => panic!("the subscription reads into memory"),
     };
     Ok((served.records.into_iter().map(in_memory).collect::<Vec<_>>().concat(), served.bounds.high_watermark))
 }

@@ -62,7 +62,7 @@ impl Round {
         let mut total = 0;
         for piece in &self.pieces {
             let sent = match piece {
-                Chunk::Memory(bytes) => rustix::io::write(&self.socket, bytes),
+                Chunk::Memory(bytes) | Chunk::Pages(bytes) => rustix::io::write(&self.socket, bytes),
                 Chunk::File(range) => {
                     rustix::fs::sendfile(&self.socket, &range.file, Some(&mut { range.at }), range.len)
                 }

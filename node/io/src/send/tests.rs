@@ -78,7 +78,8 @@ async fn any_mix_of_chunks_arrives_in_order(backend: Backend) {
             let at = rng.usize(..FILE_BYTES - len);
             let bytes = sample.content.slice(at..at + len);
             expected.extend_from_slice(&bytes);
-            chunks.push(if rng.bool() { Chunk::Memory(bytes) } else { sample.range(at, len) });
+            let kinds = [Chunk::Memory(bytes.clone()), Chunk::Pages(bytes), sample.range(at, len)];
+            chunks.extend(rng.choice(kinds));
         }
         let buffer_bytes = rng.choice([128 << 10, 4 << 20]).unwrap();
         assert!(deliver(&sender, &chunks, buffer_bytes).await == expected);
@@ -132,7 +133,8 @@ async fn range_beyond_its_file_is_an_error(backend: Backend) {
 
 async fn closed_peer_is_an_error(backend: Backend) {
     let (sender, sample) = (Sender::new(backend), Sample::new());
-    for chunk in [sample.range(0, FILE_BYTES), Chunk::Memory(sample.content.clone())] {
+    let content = || sample.content.clone();
+    for chunk in [sample.range(0, FILE_BYTES), Chunk::Memory(content()), Chunk::Pages(content())] {
         let (socket, peer) = connection(128 << 10).await;
         drop(peer);
         let error = sender.send(&socket, &[chunk]).await.unwrap_err();

@@ -61,7 +61,7 @@ pub(crate) async fn answer_pull(node: &Node, lane: LaneId, pull: Pull) -> io::Re
             Ok(records) if stayed => {
                 body.extend(records.chunks.into_iter().map(|chunk| match chunk {
                     Chunk::Memory(bytes) => bytes,
-                    Chunk::File(_) => unreachable!("the read was not zero-copy"),
+                    _ => unreachable!("the read was not zero-copy"),
                 }));
                 Stock { len: records.len as u32, clean: after.clean, compacted: after.compacted, ..before }
             }

@@ -93,6 +93,55 @@ async fn run_of_small_adjacent_batches_stays_in_its_file_only_if_that_is_allowed
     }
 }
 
+/// Eight batches of 600 kB, of which none is cached. `direct_bytes` may be on their way to readers.
+async fn large_batches(mut rig: Rig, direct_bytes: usize) -> (Rig, Store, Vec<Bytes>) {
+    rig.options.tail_cache_bytes = 2 * direct_bytes;
+    let store = rig.open().await;
+    let batches: Vec<_> = (0..8).map(|at| batch(at, 1, 0, &vec![at as u8 + 1; 600_000])).collect();
+    batches.iter().for_each(|batch| commit(&store.lane(LANE), &[(partition(0), batch.clone())]));
+    settle(&store).await;
+    store.close().await;
+    let store = rig.open().await;
+    (rig, store, batches)
+}
+
+#[tokio::test]
+async fn large_batch_passes_the_page_cache_for_its_first_reader_only() {
+    let (_rig, store, batches) = large_batches(Rig::real(Backend::Plain), 32 << 20).await;
+    let (lane, mut held) = (store.lane(LANE), Vec::new());
+    for is_first in [true, false] {
+        for (at, batch) in batches.iter().enumerate() {
+            let zero_copy = at % 2 == 0;
+            let read = Read { max_bytes: 1, zero_copy, ..read_from(&lane, partition(0), at as i64) };
+            let records = read_one(&store, read).await.unwrap();
+            match records.chunks[..] {
+                [Chunk::Pages(_)] => assert!(zero_copy && is_first),
+                [Chunk::File(_)] => assert!(zero_copy && !is_first),
+                _ => assert!(!zero_copy),
+            }
+            held.push((records, batch));
+        }
+    }
+    assert!(held.iter().all(|(records, batch)| bytes_of(records) == **batch));
+}
+
+#[tokio::test]
+async fn large_batches_beyond_their_memory_stay_in_their_files() {
+    let (_rig, store, batches) = large_batches(Rig::real(Backend::Plain), 1 << 20).await;
+    let records = read_one(&store, read_from(&store.lane(LANE), partition(0), 0)).await.unwrap();
+    assert!(matches!(records.chunks[..], [Chunk::Pages(_), .., Chunk::File(_)]));
+    assert!(bytes_of(&records) == batches.concat());
+}
+
+#[tokio::test]
+async fn damaged_large_batch_is_not_served_even_when_it_is_read_ahead() {
+    let (rig, store, batches) = large_batches(Rig::simulated(0), 32 << 20).await;
+    rig.flip_bit_in(&[2; 64]);
+    let read = |at| Read { max_bytes: 1, ..read_from(&store.lane(LANE), partition(0), at) };
+    assert!(bytes_of(&read_one(&store, read(0)).await.unwrap()) == batches[0]);
+    assert!(matches!(read_one(&store, read(1)).await, Err(Error::Damaged { .. })));
+}
+
 #[tokio::test]
 async fn damage_fails_only_the_read_that_starts_at_it() {
     let bad = batch(1, 1, 0, b"about to rot");

@@ -267,7 +267,7 @@ pub fn bytes_of(records: &Records) -> Vec<u8> {
     let mut bytes = Vec::new();
     for chunk in &records.chunks {
         match chunk {
-            Chunk::Memory(memory) => bytes.extend_from_slice(memory),
+            Chunk::Memory(memory) | Chunk::Pages(memory) => bytes.extend_from_slice(memory),
             Chunk::File(range) => {
                 let start = bytes.len();
                 bytes.resize(start + range.len, 0);
