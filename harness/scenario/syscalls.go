@@ -20,7 +20,7 @@ const (
 	copyAllowance = tracedBytes / 50
 )
 
-// Syscalls traces one node while it stores records, and again while it serves them cold.
+// Syscalls traces one node while it stores records, and while it serves them cold to a first and to a second reader.
 // It does so with io_uring, and with io_uring denied.
 func Syscalls(ctx context.Context, options cluster.Options) error {
 	options.Nodes, options.Unstarted = 1, true
@@ -47,7 +47,7 @@ type tracing struct {
 func (t *tracing) run(ctx context.Context) error {
 	c := t.cluster
 	var topic string
-	err := t.observe(ctx, "produce", func() (err error) {
+	err := t.observe(ctx, "produce", nil, func() (err error) {
 		if topic, err = c.CreateTopic(ctx, "traced", 1); err != nil {
 			return err
 		}
@@ -58,37 +58,46 @@ func (t *tracing) run(ctx context.Context) error {
 	}
 	t.checkWrites()
 
-	if err := machine.Evict(c.Node(1).DataDir); err != nil {
-		return err
-	}
-	err = t.observe(ctx, "cold-fetch", func() error {
+	readCold := func() error {
+		if err := machine.Evict(c.Node(1).DataDir); err != nil {
+			return err
+		}
 		const records = tracedBytes / floodRecordBytes
 		count, err := c.Read(ctx, topic, cluster.Offsets{0: records}, func(*kgo.Record) {})
 		t.expect(count == records, "every record is read back")
 		return err
-	})
-	if err != nil {
+	}
+	if err := t.observe(ctx, "first-fetch", nil, readCold); err != nil {
 		return err
 	}
-	t.checkFetch()
+	t.checkFirstFetch()
+	if err := t.observe(ctx, "second-fetch", readCold, readCold); err != nil {
+		return err
+	}
+	t.checkSecondFetch()
 
 	text, err := c.Node(1).Log()
 	if warnings := strings.Count(text, "io_uring is unavailable"); t.denied {
-		t.expect(warnings == 2, "each of the two runs says once that io_uring is unavailable")
+		t.expect(warnings == 3, "each of the three runs says once that io_uring is unavailable")
 	} else {
 		t.expect(warnings == 0, "this machine allows io_uring")
 	}
 	return errors.Join(append(t.unmet, err)...)
 }
 
-// observe runs the node under strace for the length of some work.
-func (t *tracing) observe(ctx context.Context, name string, work func() error) (err error) {
+// observe runs the node under strace for the length of some work, and of what comes before it, if anything.
+func (t *tracing) observe(ctx context.Context, name string, before, work func() error) (err error) {
 	node, prefix := t.cluster.Node(1), filepath.Join(t.cluster.Dir, name)
 	node.Wrapper = straceCommand(prefix, t.denied)
 	if err := cluster.Start(ctx, node); err != nil {
 		return err
 	}
-	// What recovery reads is no part of the work.
+	if before != nil {
+		if err := before(); err != nil {
+			return err
+		}
+	}
+	// What was read so far, in recovery too, is no part of the work.
 	traceBefore, noTrace := readTrace(prefix)
 	metricsBefore, noMetrics := node.Metrics(ctx)
 	if err := errors.Join(noTrace, noMetrics); err != nil {
@@ -110,9 +119,8 @@ func (t *tracing) observe(ctx context.Context, name string, work func() error) (
 	for name, before := range metricsBefore {
 		t.metrics[name] -= before
 	}
-	log.Printf("start-up read %d bytes of segments", traceBefore.sum(onSegment, copiesIn...).bytes)
 	var counters strings.Builder
-	for _, name := range []string{"uring_writes", "plain_writes", "written_bytes", "read_bytes", "mapped_bytes", "spliced_bytes", "sendfile_bytes"} {
+	for _, name := range []string{"uring_writes", "plain_writes", "written_bytes", "read_bytes", "direct_bytes", "lent_bytes", "mapped_bytes", "spliced_bytes", "sendfile_bytes"} {
 		fmt.Fprintf(&counters, "\n\t/metrics %-15s %d", name, t.counter(name))
 	}
 	log.Printf("%s of %d MB, io_uring denied: %t%v%v", name, int(tracedBytes/1e6), t.denied, t.trace, &counters)
@@ -148,10 +156,21 @@ func (t *tracing) checkWrites() {
 	}
 }
 
-func (t *tracing) checkFetch() {
+func (t *tracing) checkCopies() {
+	t.expect(t.trace.sum(onSocket, copiesOut...).bytes < copyAllowance, "under 2% of the bytes are copied to a socket")
+	t.expect(t.trace.sum(onSegment, copiesIn...).bytes-t.counter("direct_bytes") < copyAllowance, "under 2% of the bytes are copied from a segment")
+}
+
+// The batches are large, but for a few at the producer's start and end.
+func (t *tracing) checkFirstFetch() {
+	t.checkCopies()
+	lent := min(t.counter("direct_bytes"), t.counter("lent_bytes"), t.trace.sum(onPipe, "vmsplice").bytes)
+	t.expect(lent > tracedBytes/2, "most records go from the disk into memory whose pages the socket takes")
+}
+
+func (t *tracing) checkSecondFetch() {
+	t.checkCopies()
 	sendfile := t.trace.sum(onSocket, "sendfile")
-	t.expect(t.trace.sum(onSocket, copiesOut...).bytes < copyAllowance, "under 2% of the bytes go from user space to a socket")
-	t.expect(t.trace.sum(onSegment, copiesIn...).bytes < copyAllowance, "under 2% of the bytes go from a segment to user space")
 	if t.denied {
 		t.expect(min(t.counter("sendfile_bytes"), sendfile.bytes) > tracedBytes-copyAllowance, "sendfile sends the records")
 	} else {

@@ -21,11 +21,12 @@ const (
 	onSegment = "segment"
 	onSocket  = "socket"
 	onRing    = "ring"
+	onPipe    = "pipe"
 )
 
 // straceCommand traces every thread into a file of its own, so that no line is split. -D leaves the node our child.
 func straceCommand(prefix string, denyRing bool) []string {
-	calls := slices.Concat(copiesOut, copiesIn, []string{"sendfile", "splice", "fdatasync", "io_uring_setup", "io_uring_enter"})
+	calls := slices.Concat(copiesOut, copiesIn, []string{"sendfile", "splice", "vmsplice", "fdatasync", "io_uring_setup", "io_uring_enter"})
 	command := []string{"strace", "-D", "-ff", "--seccomp-bpf", "-y", "-s0", "-o", prefix, "-e", "trace=" + strings.Join(calls, ",")}
 	if denyRing {
 		// The error that Docker's default seccomp profile gives.
@@ -38,7 +39,7 @@ type call struct{ name, target string }
 
 type usage struct{ calls, bytes int64 }
 
-// trace sums the successful system calls on segments, sockets and rings.
+// trace sums the successful system calls on segments, sockets, rings and pipes.
 type trace map[call]usage
 
 var traceLine = regexp.MustCompile(`^(\w+)\(\d+<([^>]*)>.* = (\d+)$`)
@@ -73,6 +74,8 @@ func (t trace) add(text string) {
 			c.target = onSocket
 		case strings.Contains(path, "[io_uring]"):
 			c.target = onRing
+		case strings.HasPrefix(path, "pipe:"):
+			c.target = onPipe
 		default:
 			continue
 		}
