@@ -14,6 +14,10 @@ use crate::error::Error;
 /// Up to this many cores, waking a second thread costs more than it gives: the kernel's share of the work
 /// and the store's helper threads already fill the others.
 const SINGLE_THREAD_CORES: usize = 3;
+/// A lane with three replicas has work for about this many threads across the nodes, besides its clients'.
+const THREADS_PER_LANE: usize = 4;
+/// More lanes make smaller entries, and all of them share one log.
+const MAX_WIDTH: usize = 8;
 
 /// The release profile asks for this, but a packaged crate does not keep its workspace's profiles. A task that
 /// unwound would leave the node running with a broken invariant.
@@ -37,6 +41,11 @@ pub fn runtime(threads: Option<u16>) -> Result<Runtime, Error> {
     let threads = threads.map_or(if cores <= SINGLE_THREAD_CORES { 1 } else { cores }, usize::from);
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads).enable_all().build().map_err(Error::cannot("start the runtime"))
+}
+
+/// How many lanes for each replica list, and connections for their entries, keep this many threads busy.
+pub fn width(threads: usize) -> usize {
+    (threads / THREADS_PER_LANE).clamp(1, MAX_WIDTH)
 }
 
 /// Cancelled by SIGTERM or SIGINT.

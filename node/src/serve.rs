@@ -107,6 +107,7 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
             ..Default::default()
         },
         raft_log_retention_bytes: settings.raft_log_retention_bytes,
+        width: process::width(threads),
     };
     let mut id = options.node_id;
     let host = loop {

@@ -34,6 +34,8 @@ pub struct Cluster {
     founders: i32,
     /// Small in most runs, so that a short absence ends in a transfer and segments turn over.
     scale_bytes: u64,
+    /// What most nodes start with. Now and then one comes back on a machine of another size.
+    width: usize,
 }
 
 pub struct Node {
@@ -59,8 +61,9 @@ impl Cluster {
     pub async fn found(world: Rc<World>) -> Rc<Self> {
         let (founders, scale_bytes) =
             (if fastrand::u8(..8) == 0 { 5 } else { 3 }, 16 << fastrand::u8(10..16));
-        let switch = Switch::new(fastrand::u64(..));
-        let cluster = Rc::new(Self { world, switch, nodes: RefCell::default(), founders, scale_bytes });
+        let (switch, width) = (Switch::new(fastrand::u64(..)), if fastrand::u8(..3) == 0 { 2 } else { 1 });
+        let cluster =
+            Rc::new(Self { world, switch, nodes: RefCell::default(), founders, scale_bytes, width });
         (1..=founders).for_each(|id| cluster.add(NodeId(id)));
         while !cluster.is_settled().await {
             sleep(Duration::from_millis(20)).await;
@@ -182,6 +185,7 @@ impl Cluster {
                 ..Default::default()
             },
             raft_log_retention_bytes: self.scale_bytes,
+            width: if fastrand::u8(..8) == 0 { fastrand::usize(1..=3) } else { self.width },
         };
         if is_founder { Host::start(config, stop).await } else { Host::join(config, "1".into(), stop).await }
     }

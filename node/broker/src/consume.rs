@@ -41,7 +41,7 @@ pub use self::messages::{
 
 /// Each may hold a few MiB of records for a client that does not take them.
 const MAX_CONSUMERS: usize = 4096;
-/// Each has a blocking thread and a decompressor's memory.
+/// For each unit of width. Each has a blocking thread and a decompressor's memory.
 const MAX_DECODERS: usize = 4;
 
 /// What a node's consumers share.
@@ -50,11 +50,11 @@ pub(crate) struct Runtime {
     decoders: Arc<Semaphore>,
 }
 
-impl Default for Runtime {
-    fn default() -> Self {
+impl Runtime {
+    pub fn new(width: usize) -> Self {
         Self {
             consumers: Arc::new(Semaphore::new(MAX_CONSUMERS)),
-            decoders: Arc::new(Semaphore::new(MAX_DECODERS)),
+            decoders: Arc::new(Semaphore::new(MAX_DECODERS * width)),
         }
     }
 }

@@ -8,6 +8,7 @@ mod reconcile;
 mod tend;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use loglane_lanes::{Fatal, Host, Lane, Replica, StartError};
 use loglane_records::LaneId;
@@ -82,10 +83,16 @@ impl Broker {
         self.control.published.metadata.read()
     }
 
+    /// Whether any client has a quota. It takes no lock.
+    pub fn has_quotas(&self) -> bool {
+        self.control.published.has_quotas.load(Ordering::Relaxed)
+    }
+
     /// The cluster's nodes, as this node sees them.
     pub(crate) fn roster(&self, metadata: &Metadata) -> Roster {
         let founders: Vec<_> = self.host.founders().into_iter().map(member).collect();
         Roster::new(metadata, &founders, |node| self.host.is_alive(node))
+            .with_widths(|node| self.host.width(node))
     }
 
     /// The data lanes that have a leader.

@@ -23,7 +23,7 @@ pub mod produce;
 use std::sync::Arc;
 
 use loglane_lanes::{Host, Lane, Replica, StartError};
-use loglane_records::LaneId;
+use loglane_records::{LaneId, MAX_DECOMPRESSED_BYTES};
 use loglane_state::Settings;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
@@ -36,6 +36,9 @@ use self::control::Control;
 use self::data::DataMachine;
 pub use self::error::Error;
 pub use loglane_lanes::Service;
+
+/// The part of the memory budget that allows one more set of threads for slow decompression.
+const BUDGET_PER_CODEC_WIDTH: usize = 4 * MAX_DECOMPRESSED_BYTES;
 
 /// One node's broker.
 pub struct Broker {
@@ -59,15 +62,16 @@ impl Broker {
         settings: Settings,
         me: impl Into<Listeners>,
     ) -> Result<Arc<Self>, StartError> {
+        let width = codec_width(host.width(host.me().node).unwrap_or(1), &settings);
         let broker = Arc::new(Self {
             control: Control::open(&host, &settings, me).await?,
             host,
             settings,
-            consume: consume::Runtime::default(),
+            consume: consume::Runtime::new(width),
             door: calls::Door::default(),
             coordinator: coordinator::Runtime::default(),
             insight: insight::Memory::default(),
-            validator: produce::Validator::default(),
+            validator: produce::Validator::new(width),
             lanes: RwLock::default(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
@@ -96,5 +100,24 @@ impl Broker {
         let lane = self.host.open_lane(id, first_members, machine).await?;
         self.lanes.write().insert(id, lane);
         Ok(())
+    }
+}
+
+/// The threads that decompress follow the node's width, as far as it has the memory for what they may hold.
+fn codec_width(width: usize, settings: &Settings) -> usize {
+    width.min(settings.memory_budget_bytes / BUDGET_PER_CODEC_WIDTH).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_decompress_follow_the_width_within_the_memory_budget() {
+        let of = |(width, mib): (usize, usize)| {
+            let budget = (mib << 20).to_string();
+            codec_width(width, &Settings::parse([("memory.budget.bytes", &*budget)]).unwrap())
+        };
+        assert_eq!([(1, 4096), (8, 64), (8, 1024), (8, 4096)].map(of), [1, 1, 4, 8]);
     }
 }

@@ -49,6 +49,7 @@ pub(crate) struct Presence {
     pub replica: Replica,
     pub stopping: bool,
     pub lacks_room: bool,
+    pub width: usize,
     connection: u64,
 }
 
@@ -101,6 +102,10 @@ impl Directory {
         self.own.send_if_modified(|status| std::mem::replace(&mut status.lacks_room, !has_room) == has_room);
     }
 
+    pub fn announce_width(&self, width: usize) {
+        self.own.send_modify(|status| status.width = width as u32);
+    }
+
     pub fn announce_stopping(&self) {
         self.own.send_modify(|status| status.stopping = true);
     }
@@ -143,7 +148,9 @@ impl Directory {
         self.update(|view| {
             if view.peers.get(&replica.node).is_none_or(|known| known.connection <= connection) {
                 let Status { stopping, lacks_room, .. } = *status;
-                view.peers.insert(replica.node, Presence { replica, stopping, lacks_room, connection });
+                let width = status.width.max(1) as usize;
+                view.peers
+                    .insert(replica.node, Presence { replica, stopping, lacks_room, width, connection });
                 view.waiting.insert(replica.node, status.waiting.clone());
                 view.replace_claims(replica.node, status);
             }
@@ -211,6 +218,14 @@ mod tests {
         directory.lose(NodeId(3), 1);
         directory.hear(replica(2), 2, &leading(4));
         assert_eq!(directory.leadership(LANE), None);
+    }
+
+    #[test]
+    fn a_peer_that_tells_no_width_has_one() {
+        let directory = Directory::new(NodeId(1));
+        directory.hear(replica(2), 1, &Status::default());
+        directory.hear(replica(3), 2, &Status { width: 4, ..Status::default() });
+        assert_eq!([2, 3].map(|node| directory.presence(NodeId(node)).unwrap().width), [1, 4]);
     }
 
     #[test]

@@ -44,6 +44,9 @@ pub struct HostConfig {
     /// How far back in the shared log Raft entries are kept. A replica further behind catches up by
     /// transfer.
     pub raft_log_retention_bytes: u64,
+    /// Into how many strands this node splits work that one task or lock would cap: at least 1. It sends
+    /// entries to each peer over that many connections, and asks for that many lanes for each replica list.
+    pub width: usize,
 }
 
 /// Answers the calls of other nodes.
@@ -252,6 +255,12 @@ impl Host {
     /// Whether the node is this one or is connected to it.
     pub fn is_alive(&self, node: NodeId) -> bool {
         self.node.link.directory.is_alive(node)
+    }
+
+    /// The [`HostConfig::width`] of a node that is alive.
+    pub fn width(&self, node: NodeId) -> Option<usize> {
+        let link = &self.node.link;
+        if node == link.me.node { Some(link.width) } else { Some(link.directory.presence(node)?.width) }
     }
 
     /// Whether the node is alive, or has been out of touch for less than `patience` and did not say that it stops.

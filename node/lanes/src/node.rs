@@ -76,7 +76,7 @@ impl Node {
         let marks = Marks::recover(store.lane(LaneId::ROSTER).rows()?, store.memo().as_deref());
         let marks = marks.map_err(|source| StartError::Checkpoint { lane: LaneId::ROSTER, source })?;
         roster.recover(store.progress(), marks);
-        let link = Arc::new(Link::new(roster, dir, config.network, store.clone()));
+        let link = Arc::new(Link::new(roster, dir, config.network, store.clone(), config.width));
         let (throttle, lost, lanes, service) = Default::default();
         Ok(Self {
             link,

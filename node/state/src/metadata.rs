@@ -36,7 +36,7 @@ use group_configs::GroupConfigs;
 pub use lanes::DataLane;
 pub use membership::Drain;
 pub use moves::{Advance, Move, Stage, Step};
-pub use placement::{MAX_LANES, Roster};
+pub use placement::{MAX_LISTS, Roster};
 pub use request::{
     Action, Advances, Assignment, Config, GroupChange, NewPartitions, NewTopic, Outcome, Reassignment,
     Refusal, RefusalKind, Replication, Request, SettingsChange, Tend, TopicChange, TopicRef,

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Histogram;
 
-/// A number that only grows.
+/// A number that only grows. Each has a cache line to itself, so cores that add to different ones never meet.
 #[derive(Debug)]
+#[repr(align(64))]
 pub struct Counter(AtomicU64);
 
 impl Counter {

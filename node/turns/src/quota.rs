@@ -70,12 +70,10 @@ impl<'a> Meter<'a> {
     }
 
     fn limit(self) -> Option<Limit<'a>> {
-        let access = self.broker.access();
-        if access.quotas.is_empty() {
-            None
-        } else {
-            access.quotas.limit(self.flow, self.user, self.client_id)
+        if !self.broker.has_quotas() {
+            return None;
         }
+        self.broker.access().quotas.limit(self.flow, self.user, self.client_id)
     }
 }
 

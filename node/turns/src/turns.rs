@@ -5,6 +5,7 @@
 //! elections without end. Here they queue only behind each other.
 
 use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,23 +17,27 @@ use tokio::task::{JoinSet, coop, yield_now};
 
 /// After this long, whatever else is ready runs until it is not.
 const TURN: Duration = Duration::from_micros(500);
+/// Every wake-up of a connection goes through its queue's lock, so no more threads than these share one.
+const THREADS_PER_QUEUE: usize = 8;
 
 pub struct Turns {
-    executor: Arc<Executor<'static>>,
+    queues: Vec<Arc<Executor<'static>>>,
     _takers: JoinSet<()>,
 }
 
 impl Turns {
     /// Takes turns on as many threads as the runtime has.
     pub fn start() -> Self {
-        let executor = Arc::new(Executor::new());
         let threads = Handle::current().metrics().num_workers();
-        Self { _takers: (0..threads).map(|_| take_turns(executor.clone())).collect(), executor }
+        let queues: Vec<_> = (0..threads.div_ceil(THREADS_PER_QUEUE)).map(|_| Arc::default()).collect();
+        Self { _takers: queues.iter().cycle().take(threads).cloned().map(take_turns).collect(), queues }
     }
 
     /// Dropping the task cancels it.
     pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {
-        self.executor.spawn(work)
+        // Not in rotation: clients open connections in a pattern, which could put all the busy ones together.
+        let place = RandomState::new().hash_one(()) as usize % self.queues.len();
+        self.queues[place].spawn(work)
     }
 }
 
@@ -63,6 +68,9 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
     use std::task::Poll;
 
+    use futures_util::future::join_all;
+    use tokio_util::sync::CancellationToken;
+
     use super::*;
 
     #[tokio::test]
@@ -82,5 +90,14 @@ mod tests {
             yield_now().await;
             assert!(taken.load(Relaxed) - before <= 2, "this task waited for a round of the hogs");
         }
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 17)]
+    async fn many_threads_have_several_queues_and_each_gets_work_and_does_it() {
+        let (turns, gate) = (Turns::start(), CancellationToken::new());
+        let tasks: Vec<_> = (0..200).map(|_| turns.spawn(gate.clone().cancelled_owned())).collect();
+        assert_eq!(Vec::from_iter(turns.queues.iter().map(|queue| queue.is_empty())), [false; 3]);
+        gate.cancel();
+        join_all(tasks).await;
     }
 }

@@ -1,6 +1,7 @@
 //! The control lane's state machine.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::{Bytes, BytesMut};
 use loglane_lanes::{Applied, BadRow, Machine};
@@ -19,16 +20,22 @@ pub(super) struct ControlMachine {
 /// The applied metadata, which requests read without the lane's lock.
 pub(super) struct Published {
     pub metadata: RwLock<Metadata>,
+    /// Taking the lock, even to read, writes to memory that all cores share. Looking here does not.
+    pub has_quotas: AtomicBool,
     pub changed: watch::Sender<()>,
 }
 
 impl Published {
     pub fn new(metadata: Metadata) -> Self {
-        Self { metadata: RwLock::new(metadata), changed: watch::Sender::new(()) }
+        let has_quotas = AtomicBool::new(!metadata.access().quotas.is_empty());
+        Self { metadata: RwLock::new(metadata), has_quotas, changed: watch::Sender::new(()) }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Metadata) -> T) -> T {
-        let result = change(&mut self.metadata.write());
+        let mut metadata = self.metadata.write();
+        let result = change(&mut metadata);
+        self.has_quotas.store(!metadata.access().quotas.is_empty(), Ordering::Relaxed);
+        drop(metadata);
         self.changed.send_replace(());
         result
     }

@@ -11,20 +11,18 @@ use crate::Error;
 
 /// How much one request may decompress on the serving thread: a few milliseconds' worth.
 const INLINE_BYTES: usize = 2 << 20;
-/// Each slow validation can hold a whole decompressed batch.
+/// For each unit of width. Each slow validation can hold a whole decompressed batch.
 const SLOW_AT_ONCE: usize = 2;
 
 pub(crate) struct Validator {
     slow: Arc<Semaphore>,
 }
 
-impl Default for Validator {
-    fn default() -> Self {
-        Self { slow: Arc::new(Semaphore::new(SLOW_AT_ONCE)) }
-    }
-}
-
 impl Validator {
+    pub fn new(width: usize) -> Self {
+        Self { slow: Arc::new(Semaphore::new(SLOW_AT_ONCE * width)) }
+    }
+
     pub async fn validate(&self, writes: &[Write]) -> Vec<Result<ValidBatch, Error>> {
         let now_ms = crate::now_ms();
         let mut allowance = INLINE_BYTES;

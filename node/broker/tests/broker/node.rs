@@ -30,6 +30,7 @@ pub async fn start(dir: &Path, disks: &[SimDisk]) -> Vec<(Arc<Broker>, Host)> {
             disk: Arc::new(disk),
             store: Default::default(),
             raft_log_retention_bytes: 1 << 30,
+            width: 1,
         };
         let host = Host::start(config, CancellationToken::new()).await.unwrap();
         let me = Advertised { host: "localhost".into(), port: 9092 };

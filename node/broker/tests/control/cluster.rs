@@ -24,6 +24,8 @@ pub const STEP: Duration = Duration::from_millis(100);
 
 pub struct Cluster {
     founders: i32,
+    /// Of the nodes that start from now on.
+    pub width: usize,
     switch: Switch,
     disks: BTreeMap<i32, SimDisk>,
     running: BTreeMap<i32, (Arc<Broker>, Host)>,
@@ -34,8 +36,14 @@ impl Cluster {
     /// Nodes count from 1.
     pub async fn of(founders: i32) -> Self {
         let (disks, running) = Default::default();
-        let mut cluster =
-            Self { founders, switch: Switch::new(1), disks, running, root: TempDir::new().unwrap() };
+        let mut cluster = Self {
+            founders,
+            width: 1,
+            switch: Switch::new(1),
+            disks,
+            running,
+            root: TempDir::new().unwrap(),
+        };
         cluster.start(&Vec::from_iter(1..=founders)).await;
         cluster
     }
@@ -65,6 +73,7 @@ impl Cluster {
             disk: Arc::new(self.disks[&id].clone()),
             store: Default::default(),
             raft_log_retention_bytes: 1 << 30,
+            width: self.width,
         };
         let host = match self.running.keys().next().filter(|_| id > self.founders) {
             Some(member) => Host::join(config, member.to_string(), CancellationToken::new()).await,

@@ -169,3 +169,27 @@ async fn a_node_is_safe_to_stop_only_while_the_others_can_do_without_it() {
     assert!(said.len() == 2 && said[0].contains("only replica") && said[1].contains("acks=all"), "{said:?}");
     cluster.stop().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn lanes_multiply_once_every_node_has_restarted_wider_and_the_cluster_then_grows() {
+    let mut cluster = Cluster::of(3).await;
+    cluster.create(topic("t", 12, None)).await;
+    let mut load = Load::start(&cluster, 100).await;
+
+    cluster.width = 2;
+    for (node, lanes) in [(1, 3), (2, 3), (3, 6)] {
+        cluster.crash(node).await;
+        load.round(&cluster).await;
+        cluster.start(&[node]).await;
+        load.until(&cluster, "it is back", is_settled).await;
+        cluster.create(topic(&format!("after-{node}"), 3, None)).await;
+        load.until(&cluster, "the topic's lanes", |status| is_settled(status) && status.lanes == lanes).await;
+    }
+    cluster.start(&[4]).await;
+    let has_grown = |status: &ClusterStatus| {
+        is_settled(status) && status.nodes.len() == 4 && status.nodes[3].leaders > 0 && status.lanes == 8
+    };
+    load.until(&cluster, "four nodes with two lanes each", has_grown).await;
+    load.verify(&cluster).await;
+    cluster.stop().await;
+}

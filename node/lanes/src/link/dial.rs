@@ -13,17 +13,17 @@ use tracing::info;
 use super::marks::Boot;
 use super::message::{Channel, Message};
 use super::wire::Wire;
-use super::{Line, Link, Peer, Request};
+use super::{Line, Link, Peer, Request, Socket};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(60);
 
 /// Keeps one line to one peer open for as long as both are in the cluster.
-pub(super) async fn keep_open(link: Arc<Link>, peer: Arc<Peer>, channel: Channel) {
-    peer.dropped.run_until_cancelled(redial(&link, &peer, channel)).await;
+pub(super) async fn keep_open(link: Arc<Link>, peer: Arc<Peer>, channel: Channel, socket: Socket) {
+    peer.dropped.run_until_cancelled(redial(&link, &peer, channel, &socket)).await;
 }
 
-async fn redial(link: &Link, peer: &Peer, channel: Channel) {
+async fn redial(link: &Link, peer: &Peer, channel: Channel, socket: &Socket) {
     let mut pause = FIRST_PAUSE;
     loop {
         let redial = peer.redial.notified();
@@ -33,10 +33,10 @@ async fn redial(link: &Link, peer: &Peer, channel: Channel) {
             && link.is_cleared().await
         {
             let (requests, queue) = mpsc::unbounded_channel();
-            *peer.line(channel).lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
+            *socket.lock() = Some(Line { incarnation: boot.replica.incarnation, requests });
             link.directory.touch();
             let Err(error) = converse(link, wire, boot, channel, queue).await;
-            *peer.line(channel).lock() = None;
+            *socket.lock() = None;
             if channel == Channel::Heartbeats {
                 info!(node = %peer.node, "lost a peer: {error}");
             }

@@ -59,7 +59,7 @@ pub(crate) enum Message {
     Survey(()),
 }
 
-/// Each purpose has its own connection, so that a heartbeat never waits behind records.
+/// Each purpose has connections of its own, so that a heartbeat never waits behind records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub(crate) enum Channel {
     /// Only asks who is there.
@@ -131,6 +131,9 @@ pub(crate) struct Status {
     pub book: BookMsg,
     #[prost(bool, tag = "5")]
     pub lacks_room: bool,
+    /// The sender's `HostConfig::width`. A node that leaves it out has a width of 1.
+    #[prost(uint32, tag = "6")]
+    pub width: u32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -1,4 +1,4 @@
-//! The peer link: three connections from this node to each other one, shared by all lanes.
+//! The peer link: a few connections from this node to each other one, shared by all lanes.
 
 mod admission;
 mod dial;
@@ -14,6 +14,7 @@ mod serve;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -36,10 +37,10 @@ use crate::identity::DataDir;
 use crate::tasks::Tasks;
 use crate::{Replica, Unreachable};
 
-const CHANNELS: [Channel; 3] = [Channel::Heartbeats, Channel::Entries, Channel::Bulk];
-
 pub(crate) struct Link {
     pub me: Replica,
+    /// How many lines to each peer carry entries.
+    pub width: usize,
     pub roster: Mutex<Roster>,
     /// Turns true once the roster's identity is that of a founded cluster.
     pub founded: watch::Sender<bool>,
@@ -59,13 +60,18 @@ struct Peer {
     node: NodeId,
     /// It has left the cluster.
     dropped: CancellationToken,
-    /// By channel, in the order of `CHANNELS`.
-    lines: [Mutex<Option<Line>>; 3],
+    heartbeats: Socket,
+    /// One task checksums and sends all that a line carries, and one receives it.
+    entries: Vec<Socket>,
+    bulk: Socket,
     /// The peer has been heard from, so dialling it need not wait.
     redial: Notify,
     /// Why it was last refused, so that the log says it once.
     complaint: Mutex<String>,
 }
+
+/// Where a line is while it is open.
+type Socket = Arc<Mutex<Option<Line>>>;
 
 /// An open connection. Its queue is bounded by those who call: each waits for replies within a window.
 struct Line {
@@ -103,11 +109,14 @@ impl Target {
 }
 
 impl Link {
-    pub fn new(roster: Roster, dir: DataDir, network: Arc<dyn Network>, store: Store) -> Self {
+    pub fn new(roster: Roster, dir: DataDir, network: Arc<dyn Network>, store: Store, width: usize) -> Self {
+        assert!(width > 0, "entries need a line");
         let (me, founded) = (roster.identity.me, watch::Sender::new(roster.identity.founded));
         let (directory, (tasks, peers, book_changed)) = (Directory::new(me.node), Default::default());
+        directory.announce_width(width);
         Self {
             me,
+            width,
             started: Instant::now(),
             unasked: watch::Sender::new(roster.peers()),
             roster: roster.into(),
@@ -128,7 +137,7 @@ impl Link {
         self.tasks.spawn(peers::follow_book(self.clone()));
     }
 
-    /// Queues a request behind the earlier ones on its channel. The reply is dropped if the line breaks.
+    /// Queues a request behind its lane's earlier ones on the channel. The reply is dropped if the line breaks.
     pub fn send(
         &self,
         target: Target,
@@ -138,7 +147,7 @@ impl Link {
     ) -> Result<oneshot::Receiver<Incoming>, Unreachable> {
         let unreachable = Unreachable(target.node());
         let peers = self.peers.read();
-        let line = peers.get(&target.node()).ok_or(unreachable)?.line(channel).lock();
+        let line = peers.get(&target.node()).ok_or(unreachable)?.socket(channel, lane).lock();
         let line = line.as_ref().filter(|line| line.leads_to(target)).ok_or(unreachable)?;
         let (reply, replied) = oneshot::channel();
         line.requests.send(Request { lane, outgoing, reply }).map_err(|_| unreachable)?;
@@ -158,8 +167,8 @@ impl Link {
     /// Whether every line to `target` is open.
     pub fn reaches(&self, target: Target) -> bool {
         let is_open =
-            |line: &Mutex<Option<Line>>| line.lock().as_ref().is_some_and(|line| line.leads_to(target));
-        self.peers.read().get(&target.node()).is_some_and(|peer| peer.lines.iter().all(is_open))
+            |(_, socket): (_, &Socket)| socket.lock().as_ref().is_some_and(|it| it.leads_to(target));
+        self.peers.read().get(&target.node()).is_some_and(|peer| peer.sockets().all(is_open))
     }
 
     /// Every frame tells how far this node's disk has come, so a peer never counts an acknowledgement
@@ -203,12 +212,25 @@ impl Line {
 }
 
 impl Peer {
-    fn new(node: NodeId) -> Self {
-        let (dropped, lines, redial, complaint) = Default::default();
-        Self { node, dropped, lines, redial, complaint }
+    fn new(node: NodeId, width: usize) -> Self {
+        let (dropped, heartbeats, bulk, redial, complaint) = Default::default();
+        let entries = (0..width).map(|_| Socket::default()).collect();
+        Self { node, dropped, heartbeats, entries, bulk, redial, complaint }
     }
 
-    fn line(&self, channel: Channel) -> &Mutex<Option<Line>> {
-        &self.lines[channel as usize - CHANNELS[0] as usize]
+    /// A lane keeps to one line, so its appends arrive in order. The lanes of a replica list are numbered in a
+    /// row, so each has its own.
+    fn socket(&self, channel: Channel, lane: LaneId) -> &Socket {
+        match channel {
+            Channel::Heartbeats => &self.heartbeats,
+            Channel::Entries => &self.entries[lane.0 as usize % self.entries.len()],
+            Channel::Bulk => &self.bulk,
+            Channel::Probe => unreachable!("a probe ends with its hello"),
+        }
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = (Channel, &Socket)> {
+        let entries = self.entries.iter().map(|socket| (Channel::Entries, socket));
+        once((Channel::Heartbeats, &self.heartbeats)).chain(entries).chain(once((Channel::Bulk, &self.bulk)))
     }
 }

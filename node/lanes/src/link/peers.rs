@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loglane_io::offload;
 
 use super::roster::Roster;
-use super::{CHANNELS, Link, Peer, dial};
+use super::{Link, Peer, dial};
 use crate::Fatal;
 
 pub(super) async fn follow_book(link: Arc<Link>) {
@@ -20,9 +20,14 @@ pub(super) async fn follow_book(link: Arc<Link>) {
             peers.extract_if(.., |node, _| !nodes.contains(node)).for_each(|(_, peer)| peer.dropped.cancel());
             for node in nodes {
                 peers.entry(node).or_insert_with(|| {
-                    let peer = Arc::new(Peer::new(node));
-                    for channel in CHANNELS {
-                        link.tasks.spawn(dial::keep_open(link.clone(), peer.clone(), channel));
+                    let peer = Arc::new(Peer::new(node, link.width));
+                    for (channel, socket) in peer.sockets() {
+                        link.tasks.spawn(dial::keep_open(
+                            link.clone(),
+                            peer.clone(),
+                            channel,
+                            socket.clone(),
+                        ));
                     }
                     peer
                 });

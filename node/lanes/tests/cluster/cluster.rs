@@ -24,6 +24,8 @@ pub struct Cluster {
     pub switch: Switch,
     pub disks: [SimDisk; MAX_NODES],
     pub retention_bytes: u64,
+    /// Each node's at its next start. They differ, so that every test runs with one line and with several.
+    pub widths: [usize; MAX_NODES],
     /// Every number that was acknowledged, in order.
     pub written: Vec<u64>,
     /// Whose address the nodes that are no founders are given.
@@ -53,8 +55,9 @@ impl Cluster {
         let disks = std::array::from_fn(|node| SimDisk::new(seed * MAX_NODES as u64 + node as u64));
         let (switch, root, (written, running)) =
             (Switch::new(seed), TempDir::new().unwrap(), Default::default());
+        let (widths, join_through) = (std::array::from_fn(|node| 1 + (seed as usize + node) % 3), 0);
         let mut cluster =
-            Self { switch, disks, retention_bytes, written, join_through: 0, founders, running, root };
+            Self { switch, disks, retention_bytes, widths, written, join_through, founders, running, root };
         cluster.boot(&Vec::from_iter(0..founders)).await;
         cluster.await_leader(0).await;
         cluster
@@ -78,6 +81,7 @@ impl Cluster {
                 ..Default::default()
             },
             raft_log_retention_bytes: self.retention_bytes,
+            width: self.widths[node],
         }
     }
 

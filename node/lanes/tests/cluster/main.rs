@@ -11,6 +11,7 @@ mod leadership;
 mod lost_disks;
 mod lost_majority;
 mod moves;
+mod width;
 
 /// More than any test writes.
 const KEEP_ALL: u64 = 1 << 30;

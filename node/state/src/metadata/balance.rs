@@ -145,7 +145,7 @@ impl Moves<'_> {
     fn begin(&mut self, partition: PartitionId, list: &[Member]) -> bool {
         let has_room = self.shifts.len() < self.room;
         if has_room {
-            let to = self.placement.lane_for(list.to_vec());
+            let to = self.placement.lane_for(list);
             self.shifts.push(Shift { to, ..Shift::new(partition, ShiftKind::Begin) });
         }
         has_room

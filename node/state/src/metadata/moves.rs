@@ -178,8 +178,12 @@ impl Metadata {
             .partition(asked.partition)
             .ok_or_else(|| UnknownTopic.because(format!("there is no {}", name())))?;
         let (under_way, mut placement) = (self.move_of(partition), Placement::new(self, roster));
+        // A move between two lanes of the same nodes would copy the partition for nothing.
+        let mut present = under_way.map(|it| it.to).into_iter().chain([lane]);
         let to = if asked.cancel {
             under_way.ok_or_else(|| NoReassignment.because(format!("{} is not being moved", name())))?.from
+        } else if let Some(lane) = present.find(|it| placement.would_do(*it, &asked.replicas)) {
+            lane
         } else {
             let assignment = Assignment { partition: asked.partition, replicas: asked.replicas.clone() };
             LaneId(placement.assign(asked.replicas.len(), [&assignment])?[0])

@@ -1,23 +1,25 @@
 //! Which nodes hold a new partition, and so which lane carries it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use loglane_records::{LaneId, NodeId};
+use rustc_hash::FxHashMap;
 
 use super::RefusalKind::{InvalidReplicaAssignment, InvalidReplicationFactor, OverLimit, UnknownNode};
 use super::format::LaneRecord;
 use super::{Assignment, DataLane, Member, Metadata, Refusal};
 use crate::Settings;
 
-/// The most data lanes that manual assignments can bring a cluster to. What the cluster places itself may pass
-/// it: that takes only one lane for each node and replication factor.
-pub const MAX_LANES: usize = 256;
+/// The most replica lists that manual assignments can bring a cluster to. What the cluster places itself may pass
+/// it: that takes only one list for each node and replication factor.
+pub const MAX_LISTS: usize = 256;
 
 /// The cluster's nodes, as the control leader sees them now.
 #[derive(Debug)]
 pub struct Roster {
     nodes: BTreeMap<NodeId, Candidate>,
     led: BTreeSet<LaneId>,
+    widths: BTreeMap<NodeId, usize>,
 }
 
 #[derive(Debug)]
@@ -38,12 +40,17 @@ impl Roster {
             (member.id(), Candidate { member, rack, alive, leaving })
         };
         let nodes = founders.map(|founder| (*founder, None)).chain(registered).map(candidate).collect();
-        Self { nodes, led: BTreeSet::new() }
+        Self { nodes, led: BTreeSet::new(), widths: BTreeMap::new() }
     }
 
     /// Names the lanes that have a leader. One that was recovered by force has, though most members are dead.
     pub fn with_leaders(self, led: impl IntoIterator<Item = LaneId>) -> Self {
         Self { led: led.into_iter().collect(), ..self }
+    }
+
+    /// Tells how many lanes each live node asks for in a replica list, at least 1.
+    pub fn with_widths(self, width: impl Fn(NodeId) -> Option<usize>) -> Self {
+        Self { widths: self.ids().filter_map(|id| Some((id, width(id)?))).collect(), ..self }
     }
 
     /// Every node, by id.
@@ -92,6 +99,16 @@ impl Roster {
         if factor > ring.len() { Vec::new() } else { rotations(ring, factor).collect() }
     }
 
+    /// Over how many lanes a list's partitions are spread: as many as its narrowest live node asks for. Only the
+    /// few lists that the cluster wants get more than one, so manual assignments cannot multiply the lanes.
+    fn width(&self, list: &[Member]) -> usize {
+        let narrowest = list.iter().filter_map(|member| self.widths.get(&member.id())).min();
+        match narrowest {
+            Some(&width @ 2..) if self.wanted(list.len()).iter().any(|wanted| wanted == list) => width,
+            _ => 1,
+        }
+    }
+
     /// Checks a factor that a user asks for.
     pub(super) fn check_factor(&self, factor: i32) -> Result<usize, Refusal> {
         let why = match usize::try_from(factor) {
@@ -124,15 +141,19 @@ impl Roster {
 pub(super) struct Placement<'a> {
     metadata: &'a Metadata,
     roster: &'a Roster,
-    picked: HashMap<Vec<Member>, u32>,
+    /// Each list's lanes, the one whose turn it is first.
+    picked: FxHashMap<Vec<Member>, VecDeque<u32>>,
     new_lanes: Vec<LaneRecord>,
+    /// How many of the lists had no lane.
+    new_lists: usize,
     /// Whether dead nodes were left out of a spread.
     pub uneven: bool,
 }
 
 impl<'a> Placement<'a> {
     pub fn new(metadata: &'a Metadata, roster: &'a Roster) -> Self {
-        Self { metadata, roster, picked: HashMap::new(), new_lanes: Vec::new(), uneven: false }
+        let (picked, new_lanes) = Default::default();
+        Self { metadata, roster, picked, new_lanes, new_lists: 0, uneven: false }
     }
 
     /// A lane for each of `count` partitions. Leaders go round the nodes, beginning `start` places in.
@@ -158,8 +179,8 @@ impl<'a> Placement<'a> {
         let nodes = ring.len();
         self.uneven |= nodes < self.roster.size();
         ring.rotate_left(start % nodes);
-        let round: Vec<_> = rotations(ring, factor).take(count).map(|list| self.lane_for(list)).collect();
-        Ok(round.into_iter().cycle().take(count).collect())
+        let round: Vec<_> = rotations(ring, factor).take(count).collect();
+        Ok(round.iter().cycle().take(count).map(|list| self.lane_for(list)).collect())
     }
 
     /// A lane for each partition of a manual assignment.
@@ -168,16 +189,23 @@ impl<'a> Placement<'a> {
         factor: usize,
         assignments: impl IntoIterator<Item = &'r Assignment>,
     ) -> Result<Vec<u32>, Refusal> {
+        let lists: HashSet<_> = self.metadata.lanes().iter().map(|lane| &lane.members).collect();
+        let room = MAX_LISTS.saturating_sub(lists.len());
         let lane = |assignment: &Assignment| {
             let members = self.members(&assignment.replicas, factor);
-            let lane = self.lane_for(members.map_err(|why| InvalidReplicaAssignment.because(why))?);
-            if !self.new_lanes.is_empty() && self.metadata.lanes().len() + self.new_lanes.len() > MAX_LANES {
-                let message = format!("a cluster has at most {MAX_LANES} different replica lists");
+            let lane = self.lane_for(&members.map_err(|why| InvalidReplicaAssignment.because(why))?);
+            if self.new_lists > room {
+                let message = format!("a cluster has at most {MAX_LISTS} different replica lists");
                 return Err(OverLimit.because(message));
             }
             Ok(lane)
         };
         assignments.into_iter().map(lane).collect()
+    }
+
+    /// Whether the lane is one of those that an assignment of these replicas stands for.
+    pub fn would_do(&self, lane: LaneId, replicas: &[i32]) -> bool {
+        self.members(replicas, replicas.len()).is_ok_and(|list| self.metadata.known_lane(lane).fits(&list))
     }
 
     /// The lanes to make.
@@ -213,14 +241,32 @@ impl<'a> Placement<'a> {
         Ok(members)
     }
 
-    pub fn lane_for(&mut self, members: Vec<Member>) -> u32 {
-        *self.picked.entry(members).or_insert_with_key(|members| {
-            let known = self.metadata.lanes().iter().find(|lane| lane.fits(members));
-            known.map(|lane| lane.id.0).unwrap_or_else(|| {
-                self.new_lanes.push(LaneRecord { members: members.clone(), ..LaneRecord::default() });
-                self.metadata.next_lane.0 + self.new_lanes.len() as u32 - 1
-            })
-        })
+    /// The lane for the next partition on these nodes. Their lanes take turns, the emptiest first.
+    pub fn lane_for(&mut self, list: &[Member]) -> u32 {
+        if !self.picked.contains_key(list) {
+            let lanes = self.lanes_of(list);
+            self.picked.insert(list.to_vec(), lanes);
+        }
+        let lanes = self.picked.get_mut(list).expect("it was picked above");
+        let lane = lanes[0];
+        lanes.rotate_left(1);
+        lane
+    }
+
+    /// The list's lanes, the emptiest first. Those that it lacks are made together, so their ids are in a row.
+    fn lanes_of(&mut self, list: &[Member]) -> VecDeque<u32> {
+        let width = self.roster.width(list);
+        let known = self.metadata.lanes().iter().filter(|lane| lane.fits(list)).take(width);
+        let mut loads: Vec<_> = known.map(|lane| (lane.partitions + lane.moves, lane.id.0)).collect();
+        self.new_lists += usize::from(loads.is_empty());
+        // A node that is down may be the narrowest.
+        let least = if self.roster.all_alive(list) { width } else { 1 };
+        while loads.len() < least {
+            loads.push((0, self.metadata.next_lane.0 + self.new_lanes.len() as u32));
+            self.new_lanes.push(LaneRecord { members: list.to_vec(), ..LaneRecord::default() });
+        }
+        loads.sort_unstable();
+        loads.into_iter().map(|(_, lane)| lane).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 mod configs;
 mod shape;
+mod width;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,6 +18,9 @@ struct Cluster {
     leader: Metadata,
     replica: Metadata,
     dead: BTreeSet<i32>,
+    /// That of every node but the `narrow` ones, whose width is 1.
+    width: usize,
+    narrow: BTreeSet<i32>,
 }
 
 impl Cluster {
@@ -26,7 +30,8 @@ impl Cluster {
 
     fn in_racks(racks: &[&str], settings: Settings) -> Self {
         let replica = Metadata::new(Arc::new(settings));
-        let mut cluster = Self { leader: replica.clone(), replica, dead: BTreeSet::new() };
+        let (dead, narrow) = Default::default();
+        let mut cluster = Self { leader: replica.clone(), replica, dead, width: 1, narrow };
         for (id, rack) in (1..).zip(racks) {
             let rack = (!rack.is_empty()).then(|| rack.to_string());
             cluster.ask(Action::Register(Node { rack, ..node(id, 1) })).unwrap();
@@ -35,7 +40,10 @@ impl Cluster {
     }
 
     fn send(&mut self, request: &Request) -> Result<Outcome, RefusalKind> {
-        let roster = Roster::new(&self.leader, &[], |node| !self.dead.contains(&node.0));
+        let is_alive = |node: NodeId| !self.dead.contains(&node.0);
+        let width = |node: NodeId| if self.narrow.contains(&node.0) { 1 } else { self.width };
+        let roster =
+            Roster::new(&self.leader, &[], is_alive).with_widths(|it| is_alive(it).then(|| width(it)));
         let mut draft = BytesMut::new();
         let answer = self.leader.decide(request, &roster, &mut draft);
         self.replica.apply(&draft).unwrap();
@@ -321,7 +329,7 @@ fn manual_assignments_cannot_make_lanes_without_end() {
         (1..=17).flat_map(|a| (1..=17).filter(move |b| a != *b).map(move |b| [a, b])).collect();
     let lists: Vec<&[i32]> = pairs.iter().map(|pair| &pair[..]).collect();
     assert_eq!(cluster.ask(assigned("t", &lists)), Err(OverLimit));
-    assert_eq!(cluster.ask(assigned("t", &lists[..MAX_LANES])).unwrap().lanes.len(), MAX_LANES);
+    assert_eq!(cluster.ask(assigned("t", &lists[..MAX_LISTS])).unwrap().lanes.len(), MAX_LISTS);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 impl Cluster {
-    fn join(&mut self, id: i32, rack: &str) {
+    pub(super) fn join(&mut self, id: i32, rack: &str) {
         let rack = (!rack.is_empty()).then(|| rack.to_string());
         self.ask(Action::Register(Node { rack, ..node(id, 1) })).unwrap();
     }
@@ -27,7 +27,7 @@ impl Cluster {
         self.ask(Action::Advance(advances[..].into())).unwrap();
     }
 
-    fn moves(&self) -> Vec<(PartitionId, Move)> {
+    pub(super) fn moves(&self) -> Vec<(PartitionId, Move)> {
         self.replica.moves().collect()
     }
 
@@ -48,7 +48,7 @@ impl Cluster {
         panic!("the cluster never settles");
     }
 
-    fn settle(&mut self) -> Vec<PartitionId> {
+    pub(super) fn settle(&mut self) -> Vec<PartitionId> {
         self.settle_by(1)
     }
 
@@ -65,7 +65,7 @@ impl Cluster {
 
 const ALL_STEPS: [Step; 3] = [Step::Seal, Step::Adopt { epoch_base: 7 }, Step::End];
 
-fn reassign(topic: &str, partition: i32, replicas: &[i32]) -> Action {
+pub(super) fn reassign(topic: &str, partition: i32, replicas: &[i32]) -> Action {
     let (replicas, cancel) = (replicas.to_vec(), false);
     Action::Reassign(Reassignment { topic: topic.into(), partition, replicas, cancel })
 }
@@ -314,7 +314,7 @@ fn the_limit_on_lanes_stops_neither_growing_nor_shrinking() {
     let pairs: Vec<_> =
         (1..=17).flat_map(|a| (1..=17).filter(move |b| a != *b).map(move |b| [a, b])).collect();
     let lists: Vec<&[i32]> = pairs.iter().map(|pair| &pair[..]).collect();
-    cluster.ask(assigned("pairs", &lists[..MAX_LANES])).unwrap();
+    cluster.ask(assigned("pairs", &lists[..MAX_LISTS])).unwrap();
     cluster.ask(create("t", 18, 3)).unwrap();
     cluster.join(18, "");
     cluster.ask(Action::Decommission(1)).unwrap();
@@ -404,9 +404,11 @@ proptest! {
         factor in 1..4usize,
         changes in prop::collection::vec((any::<bool>(), 0..30usize), 1..5),
         stride in 1..4usize,
+        width in 1..4usize,
     ) {
         const RACKS: [&str; 3] = ["a", "b", "c"];
         let mut cluster = Cluster::in_racks(&racks.iter().map(|rack| RACKS[*rack]).collect::<Vec<_>>(), Settings::default());
+        cluster.width = width;
         let topics: Vec<_> = (0..sizes.len()).map(|n| format!("t{n}")).collect();
         for (topic, size) in topics.iter().zip(&sizes) {
             cluster.ask(create(topic, *size, factor as i32)).unwrap();
@@ -432,7 +434,7 @@ proptest! {
                 }
             }
             prop_assert!(spread(&cluster.leaders(&topics)) <= 1);
-            prop_assert!(cluster.replica.lanes().len() <= rack_of.len());
+            prop_assert!(cluster.replica.lanes().len() <= width * rack_of.len());
             prop_assert_eq!(cluster.voters().len(), if rack_of.len() < 5 { 3 } else { 5 });
             prop_assert_eq!(racks_of(&cluster.voters()), all_racks);
             prop_assert!(!cluster.replica.is_rebalancing());
