@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use loglane_io::{Disk, Stage};
+use loglane_io::{Disk, SimDisk, Stage};
 use loglane_lanes::{Damage, Recovery, StartError};
 use loglane_records::Offset;
 
@@ -142,13 +142,18 @@ async fn with_no_good_copy_the_offsets_are_reported_and_the_rest_reaches_a_new_r
 async fn a_batch_that_no_peer_could_read_during_a_catch_up_is_filled_in_later() {
     let mut cluster = stopped(3).await;
     let (path, at) = cluster.locate(1, 6);
+    let byte = |disk: &SimDisk| disk.open(&path, Stage::Growing).unwrap().read(at, 1).unwrap()[0];
+    let sound = byte(&cluster.disks[1]);
     cluster.flip(0, 6);
     cluster.disks[1].flip_bit(&path, at);
     cluster.wipe(2);
     cluster.boot(&NODES).await;
     eventually("it catches up", || cluster.node(2).lane.lock().end.0 == 10).await;
 
-    cluster.disks[1].flip_bit(&path, at);
+    // The disk chooses which bit of the byte it flips.
+    while byte(&cluster.disks[1]) != sound {
+        cluster.disks[1].flip_bit(&path, at);
+    }
     for node in [0, 2] {
         eventually("the damage is repaired", || cluster.node(node).host.damage().is_empty()).await;
         cluster.assert_whole(node).await;
