@@ -75,6 +75,7 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
     let signal = stopping.begun.clone();
     let backend = backend(settings.io_backend)?;
     let threads = tokio::runtime::Handle::current().metrics().num_workers();
+    let width = process::width(threads);
     info!(cores = process::cores(), threads, memory_budget_bytes = settings.memory_budget_bytes, "starting");
     let guard = options.security.open(&settings)?;
     let _reloading = AbortOnDropHandle::new(tokio::spawn(guard.clone().keep_reloading()));
@@ -104,10 +105,11 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         store: loglane_store::Options {
             tail_cache_bytes: settings.tail_cache_bytes(),
             index_cache_bytes: settings.index_cache_bytes(),
+            cold_reads: loglane_store::Options::default().cold_reads.max(threads),
             ..Default::default()
         },
         raft_log_retention_bytes: settings.raft_log_retention_bytes,
-        width: process::width(threads),
+        width,
     };
     let mut id = options.node_id;
     let host = loop {
@@ -128,7 +130,7 @@ async fn serve(options: Serve, settings: Settings) -> Result<(), Error> {
         http: http.address,
         stopping,
     };
-    let ended = node.run(settings, kafka, grpc.socket, Sender::new(backend)).await;
+    let ended = node.run(settings, kafka, grpc.socket, Sender::new(backend, width)).await;
     host.close().await;
     ended
 }

@@ -25,7 +25,7 @@ use self::pipe::Pipes;
 use self::round::Round;
 use crate::{Backend, Ring};
 
-/// How many rounds may be under way at once, each with a pipe or a blocking thread.
+/// How many rounds may be under way at once for each unit of width, each with a pipe or a blocking thread.
 const MAX_ROUNDS: usize = 16;
 
 /// How many chunks one vectored send takes.
@@ -45,8 +45,9 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(backend: Backend) -> Self {
-        let rounds = Arc::new(Semaphore::new(MAX_ROUNDS));
+    /// `width` is at least 1, and grows with the node's threads.
+    pub fn new(backend: Backend, width: usize) -> Self {
+        let rounds = Arc::new(Semaphore::new(MAX_ROUNDS * width));
         Self { backend, rounds, ring: Arc::default(), pipes: Arc::default() }
     }
 

@@ -26,9 +26,6 @@ use crate::segments::Segments;
 use crate::writer::{Output, Writer};
 use crate::{Checkpoint, Error, LaneStore, recovery, salvage};
 
-/// How many reads may be at the disk at once.
-const COLD_READS: usize = 8;
-
 /// How often free space is measured, besides after each new segment and each checkpoint.
 const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,6 +44,8 @@ pub struct Options {
     pub segment_bytes: u64,
     /// The free space below which [`Store::has_room`] is false; at most an eighth of the disk.
     pub reserve_bytes: u64,
+    /// How many reads may be at the disk at once, each on a thread that checks what it reads.
+    pub cold_reads: usize,
 }
 
 impl Default for Options {
@@ -56,6 +55,7 @@ impl Default for Options {
             index_cache_bytes: 32 << 20,
             segment_bytes: 64 << 20,
             reserve_bytes: 256 << 20,
+            cold_reads: 8,
         }
     }
 }
@@ -104,6 +104,8 @@ pub(crate) struct Shared {
     pub db: Db,
     pub direct: Direct,
     pub log: Mutex<Log>,
+    /// Every produce asks, and would otherwise wait for the log while bytes are copied into it.
+    is_backlogged: AtomicBool,
     pub wake_writer: Notify,
     pub progress: AtomicU64,
     pub live_bytes: AtomicU64,
@@ -232,7 +234,7 @@ impl Store {
     /// Whether the disk is so far behind that unsynced payloads overfill the tail cache. Appending more
     /// then takes memory beyond its bound.
     pub fn is_backlogged(&self) -> bool {
-        self.shared.log.lock().tail.is_overfull()
+        self.shared.is_backlogged.load(Ordering::Relaxed)
     }
 
     /// Resolves when everything appended before it is durable; never, if the store fails or closes first.
@@ -321,6 +323,8 @@ fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc
         next_pack: next_pack.into(),
         suspects: Mutex::new(suspects),
         damage_found: Notify::new(),
+        is_backlogged: AtomicBool::new(false),
+        cold_reads: Arc::new(Semaphore::new(options.cold_reads)),
         direct: Direct::new(options.tail_cache_bytes / 2),
         options,
         disk,
@@ -332,7 +336,6 @@ fn recover(disk: Arc<dyn Disk>, dir: &Path, mut options: Options) -> Result<(Arc
         stopping: AtomicBool::new(false),
         closing: AtomicBool::new(false),
         failure: watch::Sender::new(None),
-        cold_reads: Arc::new(Semaphore::new(COLD_READS)),
         readers: Mutex::default(),
     });
     let output = Output::create(&shared, segment, salt, segment_bytes)?;
@@ -370,12 +373,17 @@ impl Shared {
     pub fn append<T>(&self, change: impl FnOnce(&mut Log) -> T, waiter: Option<Waiter>) -> T {
         let mut log = self.log.lock();
         let outcome = change(&mut log);
+        self.note_backlog(&log);
         let refused = waiter.and_then(|waiter| log.wait(waiter));
         // Dropping a waiter runs the caller's code, so the lock goes first.
         drop(log);
         drop(refused);
         self.wake_writer.notify_one();
         outcome
+    }
+
+    pub fn note_backlog(&self, log: &Log) {
+        self.is_backlogged.store(log.tail.is_overfull(), Ordering::Relaxed);
     }
 
     pub async fn synced(&self) -> Result<(), Error> {

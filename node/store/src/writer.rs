@@ -202,6 +202,7 @@ impl Writer {
         let mut log = self.shared.log.lock();
         let before = std::mem::replace(&mut log.durable, end);
         log.tail.evict(end);
+        self.shared.note_backlog(&log);
         drop(log);
         if allocated_before.is_some_and(|bytes| (1..bytes - bytes / 32).contains(&before.offset()))
             && self.shortening.as_ref().is_none_or(JoinHandle::is_finished)

@@ -69,7 +69,7 @@ async fn any_mix_of_chunks_arrives_in_order(backend: Backend) {
     let seed = fastrand::u64(..);
     println!("seed {seed}");
     let mut rng = fastrand::Rng::with_seed(seed);
-    let (sender, sample) = (Sender::new(backend), Sample::new());
+    let (sender, sample) = (Sender::new(backend, 1), Sample::new());
     for _ in 0..24 {
         let (count, max_len) = rng.choice([(600, 3), (600, 9_000), (40, 100_000), (4, 3 << 20)]).unwrap();
         let (mut chunks, mut expected) = (Vec::new(), Vec::new());
@@ -95,12 +95,14 @@ async fn file_bytes_are_counted(backend: Backend) {
     let sample = Sample::new();
     sample.file.sync_all().unwrap();
     rustix::fs::fadvise(&sample.file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
-    assert!(deliver(&Sender::new(backend), &[sample.range(0, FILE_BYTES)], 1 << 20).await == sample.content);
+    assert!(
+        deliver(&Sender::new(backend, 1), &[sample.range(0, FILE_BYTES)], 1 << 20).await == sample.content
+    );
     assert!(counter.get() - before >= FILE_BYTES as u64);
 }
 
 async fn clients_that_never_read_hold_nothing(backend: Backend) {
-    let (sender, sample) = (Sender::new(backend), Sample::new());
+    let (sender, sample) = (Sender::new(backend, 1), Sample::new());
     let mut stalled = Vec::new();
     for _ in 0..3 * MAX_ROUNDS {
         let (socket, peer) = connection(128 << 10).await;
@@ -121,7 +123,7 @@ async fn clients_that_never_read_hold_nothing(backend: Backend) {
 }
 
 async fn range_beyond_its_file_is_an_error(backend: Backend) {
-    let (sender, sample) = (Sender::new(backend), Sample::new());
+    let (sender, sample) = (Sender::new(backend, 1), Sample::new());
     for at in [FILE_BYTES - 10, FILE_BYTES + 10] {
         let (socket, _peer) = connection(1 << 20).await;
         let chunks = [sample.range(0, 10), sample.range(at, 100), sample.range(0, 10)];
@@ -132,7 +134,7 @@ async fn range_beyond_its_file_is_an_error(backend: Backend) {
 }
 
 async fn closed_peer_is_an_error(backend: Backend) {
-    let (sender, sample) = (Sender::new(backend), Sample::new());
+    let (sender, sample) = (Sender::new(backend, 1), Sample::new());
     let content = || sample.content.clone();
     for chunk in [sample.range(0, FILE_BYTES), Chunk::Memory(content()), Chunk::Pages(content())] {
         let (socket, peer) = connection(128 << 10).await;
@@ -146,7 +148,7 @@ async fn closed_peer_is_an_error(backend: Backend) {
 }
 
 async fn abandoned_send_reaches_no_other_socket(backend: Backend) {
-    let (sender, sample) = (Sender::new(backend), Sample::new());
+    let (sender, sample) = (Sender::new(backend, 1), Sample::new());
     for _ in 0..50 {
         let (socket, _peer) = connection(4 << 20).await;
         let chunks = [sample.range(0, FILE_BYTES)];
