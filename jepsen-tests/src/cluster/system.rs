@@ -99,7 +99,9 @@ pub fn command(plan: &Plan, id: NodeId, members: &[NodeId]) -> Result<Command> {
 
 fn loglane(plan: &Plan, id: NodeId, members: &[NodeId]) -> Command {
     let mut command = command_on(id);
-    command.arg(&plan.program).args(["serve", "--insecure", "--threads", "1"]);
+    // Eight threads make two lanes for each replica list, and two connections for entries.
+    let threads = if plan.seed % 4 == 3 { "8" } else { "1" };
+    command.arg(&plan.program).args(["serve", "--insecure", "--threads", threads]);
     command.args(["--node-id", &id.to_string(), "--data-dir", &Disk(id).data()]);
     for (name, port) in [("kafka", KAFKA_PORT), ("grpc", GRPC_PORT), ("peer", PEER_PORT), ("http", HTTP_PORT)]
     {

@@ -20,7 +20,8 @@ use super::echoes::Echoes;
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{
-    COPIER_GROUP, Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, standing_partitions, standing_topics,
+    COPIER_GROUP, Client, MEMBERS_PER_GROUP, REQUEST_TIMEOUT, SESSION, TRIMMED, standing_partitions,
+    standing_topics,
 };
 use crate::cluster::KAFKA_PORT;
 use crate::payload;
@@ -241,7 +242,9 @@ pub fn member_config(run: &Run, protocol: &str) -> ClientConfig {
 
 fn subscribe(mut client: Client, protocol: &str, seat: usize) -> Result<()> {
     let run = client.run.clone();
-    let topics: Vec<_> = standing_topics(&run).iter().map(|topic| topic.name).collect();
+    // A trim that passes a member would make it ask where the log starts: see `commit_starts`.
+    let names = standing_topics(&run).into_iter().map(|topic| topic.name);
+    let topics: Vec<_> = names.filter(|name| *name != TRIMMED.name).collect();
     while run.is_on() {
         let mut config = member_config(&run, protocol);
         let consumer = Witness::consumer(&run, &group_of(protocol), &mut config)?;
