@@ -45,7 +45,7 @@ func parseBench(args []string) (o bench.Options, err error) {
 	quick := line.Bool("quick", false, "three windows of a second, a quarter of the backlogs and no warm-up: for tuning Loglane")
 	line.StringVar(&o.Output, "output", time.Now().Format("target/bench/20060102-150405.json"), "the JSON `file` of the results")
 	line.count(&o.Windows, "windows", 5, "the `number` of windows, after one of lead-in")
-	line.DurationVar(&o.Window, "window", 5*time.Second, "the length of a window")
+	line.DurationVar(&o.Window, "window", 3*time.Second, "the length of a window; the untuned rows and curve take half")
 	var windowMB int
 	line.count(&windowMB, "window-mb", 1500, "end a window after this `number` of MB; a row needs up to 25 times that of disk")
 	line.DurationVar(&o.WarmUp, "warm-up", 180*time.Second, "the longest that Kafka is warmed for its first row; later rows get a part of it, and transactions three times as much")
@@ -82,16 +82,21 @@ func parseBench(args []string) (o bench.Options, err error) {
 	return o, err
 }
 
-func runReport(_ context.Context, files []string) error {
-	if len(files) == 0 || files[0] == "--help" {
-		return errors.New("usage: harness report FILE...; a row in a later file replaces the same row in an earlier one")
-	}
+func runReport(_ context.Context, args []string) error {
+	line := flag.NewFlagSet("report", flag.ExitOnError)
+	plot := line.String("plot", "", "also draw the row curve in this SVG `file`")
 	var merged report.Report
-	for _, file := range files {
-		if err := merged.Merge(file); err != nil {
+	for line.Parse(args); line.NArg() > 0; line.Parse(line.Args()[1:]) {
+		if err := merged.Merge(line.Arg(0)); err != nil {
 			return err
 		}
 	}
+	if len(merged.Results) == 0 {
+		return errors.New("usage: harness report [--plot SVG] FILE...; a row in a later file replaces the same row in an earlier one")
+	}
 	fmt.Print(merged.Markdown())
-	return nil
+	if *plot == "" {
+		return nil
+	}
+	return merged.Plot(*plot)
 }

@@ -44,7 +44,7 @@ const usage = `usage: harness COMMAND [NAME...] [FLAG...]
   overload   flood the cluster and check its memory
   syscalls   check by counters and strace that io_uring and zero-copy fetch are in use
   bench      measure Loglane and Apache Kafka
-  report     print saved benchmark results as one table
+  report     print saved benchmark results as tables, and plot them
 
 harness COMMAND --help lists a command's names and flags.`
 

@@ -2,6 +2,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,59 +39,6 @@ type Options struct {
 	// These replace a row's own values unless they are zero.
 	RecordBytes, Partitions int
 	Codec                   string
-}
-
-// row is one line of work.
-type row struct {
-	// group is the name on the command line, where that covers several rows.
-	group, name string
-	// A row measures in one of two ways: on a cluster that it is given, or on clusters that it starts itself.
-	onCluster func(context.Context, *trial) error
-	alone     func(context.Context, *trial, cluster.Options) error
-	// fixed rows do not depend on the options that vary records.
-	fixed bool
-	// only names the one column that a row is for, if it is not for both systems.
-	only string
-	// warmShare is the part of Options.WarmUp that Kafka gets if earlier rows have warmed its cluster.
-	// On a new cluster it gets this or the whole, whichever is more.
-	warmShare float64
-}
-
-var rows = []row{
-	{name: "wide", onCluster: wide.throughput, warmShare: 1},
-	{name: "small", onCluster: small.throughput, warmShare: 0.5},
-	{name: "standard", onCluster: standard.throughput, warmShare: 0.3},
-	{group: "latency", name: "latency-500", onCluster: latency(500), warmShare: 0.15},
-	{group: "latency", name: "latency-5000", onCluster: latency(5000), warmShare: 0.15},
-	{name: "commits", onCluster: commits, fixed: true, warmShare: 0.6},
-	// Kafka runs a transaction's code a few hundred times a second, so its compilers get to it late.
-	{name: "transactions", onCluster: transactions, warmShare: 3},
-	{name: "bulk", onCluster: bulk.throughput, warmShare: 0.15},
-	{group: "catch-up", name: "catch-up-bulk", onCluster: catchUpBulk, warmShare: 0.1},
-	{group: "catch-up", name: "catch-up-wide", onCluster: catchUpWide, warmShare: 0.1},
-	{name: "tls", alone: overTLS},
-	{name: "grpc", alone: throughGRPC, only: report.Loglane},
-	{name: "pipe", onCluster: pipe, only: report.Loglane},
-	{name: "rebalance", alone: rebalance, fixed: true},
-	{name: "rebalance", alone: tunedRebalance, fixed: true, only: report.TunedKafka},
-	{group: "rebalance", name: "rebalance-grpc", alone: grpcRebalance, fixed: true, only: report.Loglane},
-	{name: "failover", alone: failover, fixed: true},
-	{name: "failover", alone: tunedFailover, fixed: true, only: report.TunedKafka},
-	{group: "failover", name: "failover-offsets", alone: failoverWithOffsets, fixed: true, only: report.Loglane},
-	{name: "scale", alone: scale},
-	{name: "footprint", alone: footprint, fixed: true},
-}
-
-// RowNames lists the names that Options.Rows may hold.
-func RowNames() (names []string) {
-	for _, row := range rows {
-		for _, name := range []string{row.group, row.name} {
-			if name != "" && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
 }
 
 // run is one call of Run.
@@ -148,8 +96,8 @@ func (r *run) measureSystem(ctx context.Context, system cluster.System) error {
 		trials, err := r.measureOnOneCluster(ctx, options, pending)
 		if last := trials[len(trials)-1]; err != nil && ctx.Err() == nil {
 			log.Printf("%s on %s FAILED: %v", last.Row, last.System, err)
-			r.report.Add(report.Result{Row: last.Row, System: last.System, Failure: err.Error()})
-			r.save()
+			last.Figures, last.Curve, last.Failure = nil, nil, err.Error()
+			last.finish()
 		}
 		pending = pending[len(trials):]
 	}
@@ -165,14 +113,27 @@ func (r *run) measureOnOneCluster(ctx context.Context, options cluster.Options, 
 		defer fail(nil)
 		return trials, trials[0].attempt(fail, func() error { return rows[0].alone(ctx, trials[0], options) })
 	}
+	if options.System == cluster.Kafka {
+		options = options.With(sharedKafkaSettings...)
+	} else {
+		options = options.With(rows[0].settings...)
+	}
 	err := cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
 		for i := 0; ; i++ {
 			t := trials[i]
 			t.cluster = c
-			if err := t.attempt(c.Fail, func() error { return rows[i].onCluster(ctx, t) }); err != nil {
+			err := t.attempt(c.Fail, func() error {
+				if i > 0 {
+					if err := t.clear(ctx); err != nil {
+						return fmt.Errorf("clear up after %s: %w", trials[i-1].Row, err)
+					}
+				}
+				return rows[i].onCluster(ctx, t)
+			})
+			if err != nil {
 				return err
 			}
-			if c.System != cluster.Kafka || i+1 == len(rows) || rows[i+1].onCluster == nil {
+			if c.System != cluster.Kafka || i+1 == len(rows) || rows[i+1].onCluster == nil || len(c.Running()) < len(c.Nodes) {
 				return nil
 			}
 			next := r.newTrial(rows[i+1], c.System)
@@ -188,6 +149,11 @@ type trial struct {
 	*run
 	report.Result
 	cluster *cluster.Cluster
+	began   time.Time
+	// Window is the row's own length of a window.
+	Window time.Duration
+	// stages is how many times the usual time limit the row gets.
+	stages int
 	// longestWarmUp bounds the warm-up of Kafka.
 	longestWarmUp time.Duration
 	// peakMemory is the most bytes that any node had resident while it was measured.
@@ -196,6 +162,8 @@ type trial struct {
 
 func (r *run) newTrial(row row, system cluster.System) *trial {
 	t := &trial{run: r, Result: report.Result{Row: row.name, System: report.Loglane}}
+	t.began, t.stages = time.Now(), max(1, row.stages)
+	t.Window = time.Duration(cmp.Or(row.windowShare, 1) * float64(r.Window))
 	t.longestWarmUp = time.Duration(max(1, row.warmShare) * float64(r.WarmUp))
 	if row.only != "" {
 		t.System = row.only
@@ -204,6 +172,9 @@ func (r *run) newTrial(row row, system cluster.System) *trial {
 	}
 	if !row.fixed {
 		t.Row += r.variation()
+	}
+	if t.Row == row.name && t.System == report.Loglane {
+		t.Goals = row.goals
 	}
 	log.Printf("%s on %s", t.Row, t.System)
 	return t
@@ -225,7 +196,8 @@ func (o Options) variation() (text string) {
 
 // attempt measures and publishes a row. A panic, or taking far too long, fails this row alone.
 func (t *trial) attempt(fail func(error), measure func() error) (err error) {
-	limit := t.longestWarmUp + time.Duration(t.Windows)*(time.Minute+2*t.Window) + time.Duration(t.Backlog*float64(2*time.Minute))
+	limit := t.longestWarmUp + time.Duration(1+t.Windows)*(5*time.Second+2*t.Window) + time.Duration((1+t.Backlog)*float64(time.Minute))
+	limit *= time.Duration(t.stages)
 	defer time.AfterFunc(limit, func() { fail(fmt.Errorf("not finished after %v", limit)) }).Stop()
 	defer func() {
 		if reason := recover(); reason != nil {
@@ -249,14 +221,17 @@ func (t *trial) publish() error {
 			return fmt.Errorf("%s has the samples %v", figure.Measure, figure.Samples)
 		}
 	}
-	t.report.Add(t.Result)
-	t.save()
+	t.finish()
 	return nil
 }
 
-// save writes all results so far. If it cannot, the next row tries again, and the table is still printed.
-func (r *run) save() {
-	if r.unsaved = r.report.Save(r.Output); r.unsaved != nil {
-		log.Printf("cannot save the results: %v", r.unsaved)
+// finish puts the result in the report, and saves all results so far. If that fails, the next row tries again, and the
+// table is still printed.
+func (t *trial) finish() {
+	t.Seconds = time.Since(t.began).Seconds()
+	log.Printf("  took %.0f s", t.Seconds)
+	t.report.Add(t.Result)
+	if t.unsaved = t.report.Save(t.Output); t.unsaved != nil {
+		log.Printf("cannot save the results: %v", t.unsaved)
 	}
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"loglane/harness/cluster"
 	"loglane/harness/machine"
+	"loglane/harness/report"
 	"loglane/harness/wait"
 )
 
@@ -38,10 +40,7 @@ func catchUp(ctx context.Context, t *trial, w workload, bytes float64, alsoOnePa
 	if err != nil {
 		return err
 	}
-	err = t.newWarmUp().repeat(func() (bool, error) {
-		_, err := b.read(ctx, b.ends)
-		return true, err
-	})
+	_, err = untilWarm(t.newWarmUp(), 0, func() (reading, error) { return b.read(ctx, b.ends) })
 	if err != nil {
 		return err
 	}
@@ -61,7 +60,49 @@ func catchUp(ctx context.Context, t *trial, w workload, bytes float64, alsoOnePa
 		}
 		t.Record("one partition alone, ms", milliseconds(window.elapsed))
 	}
-	return t.discard(ctx, b.topic)
+	return nil
+}
+
+// liveRate is that of the traffic beside a cold reader, in records a second.
+const liveRate = 2000
+
+// coldReader measures a read of half the bulk backlog with cold caches, and the latency of live traffic meanwhile.
+func coldReader(ctx context.Context, t *trial) error {
+	b, err := writeBacklog(ctx, t, bulk.varied(t.Options), bulkBacklogBytes/2*t.Backlog)
+	if err != nil {
+		return err
+	}
+	return t.sample(func(result *report.Result) error {
+		if err := b.chill(ctx); err != nil {
+			return err
+		}
+		var live arrivals
+		w := paced(liveRate, &live).varied(t.Options)
+		topic, _, err := w.prepare(ctx, t.cluster)
+		if err != nil {
+			return err
+		}
+		var from, to time.Duration
+		l, err := w.run(ctx, t.cluster, topic, func(l *load) error {
+			if err := wait.Count(ctx, "live records", l.progress, liveRate/4); err != nil {
+				return err
+			}
+			return t.guard(ctx, b.topic, func() error {
+				from = time.Since(epoch)
+				window, err := b.read(ctx, b.ends)
+				to = time.Since(epoch)
+				result.Record("MB/s", window.rate()/1e6)
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+		p50, p99 := live.percentiles(from, to)
+		result.Record("live p99, ms", p99)
+		result.Record("live p50, ms", p50)
+		return l.readBack(ctx)
+	})
 }
 
 func writeBacklog(ctx context.Context, t *trial, w workload, bytes float64) (b *backlog, err error) {

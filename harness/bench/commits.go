@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"loglane/harness/cluster"
-	"loglane/harness/wait"
 )
 
 const committingGroups = 200
@@ -61,11 +60,8 @@ func commits(ctx context.Context, t *trial) error {
 }
 
 func measureCommits(ctx context.Context, t *trial, progress func() int64) error {
-	if err := t.newWarmUp().repeat(func() (bool, error) { return true, wait.Sleep(ctx, warmStep) }); err != nil {
-		return err
-	}
 	return t.guard(ctx, cluster.OffsetsTopic, func() error {
-		boundaries, err := t.windows(ctx, progress, 0)
+		boundaries, err := t.windows(ctx, t.newWarmUp(), progress, 0)
 		for _, window := range between(boundaries) {
 			t.Record("commits/s", window.rate())
 			t.recordCPU(window, "µs/commit", 1e6)

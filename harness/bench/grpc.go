@@ -50,7 +50,7 @@ func throughGRPC(ctx context.Context, t *trial, options cluster.Options) error {
 			t.cluster = c
 			return w.measure(ctx, t, func(boundaries []reading) {
 				for _, window := range between(boundaries) {
-					rates.Samples = append(rates.Samples, window.rate())
+					rates.Add(window.rate())
 					t.Record(fmt.Sprint("records/s, ", door), window.rate())
 					t.recordCPU(window, fmt.Sprint("µs/record, ", door), 1e6)
 				}

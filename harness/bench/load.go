@@ -38,9 +38,15 @@ type workload struct {
 	burst int
 	// total stops the producers after this many records.
 	total int64
-	// readAlong adds a group with one member, and onRead sees each record that it gets.
-	readAlong bool
-	onRead    func(*kgo.Record)
+	// pinned producers each write to one partition only, and so over one connection.
+	pinned bool
+	// compacted makes the topic so. It needs keys, as a multiple of producers.
+	compacted bool
+	// trouble is what happens to a node that follows every partition.
+	trouble trouble
+	// readers is the number of groups, of one member each, that read along. onRead sees each record that they get.
+	readers int
+	onRead  func(*kgo.Record)
 	// transactional producers commit each inFlight records as one transaction.
 	transactional bool
 	// door is how the producers and the reader reach the cluster.
@@ -58,10 +64,13 @@ const batchOverhead, recordOverhead = 70, 16
 // maxInFlightBytes bounds the client's memory when records are made larger than a row's own.
 const maxInFlightBytes = 1 << 30
 
+// maxLag is how many records the producers may be ahead of several groups, which could otherwise never catch up.
+const maxLag = 50_000
+
 func (w workload) varied(o Options) workload {
 	w.recordBytes = cmp.Or(o.RecordBytes, w.recordBytes)
 	w.partitions = cmp.Or(o.Partitions, w.partitions)
-	w.codec = cmp.Or(o.Codec, "none")
+	w.codec = cmp.Or(o.Codec, w.codec, "none")
 	w.inFlight = max(1, min(w.inFlight, maxInFlightBytes/w.producers/w.recordBytes))
 	return w
 }
@@ -70,13 +79,19 @@ func (w workload) batchRecords() int {
 	return max(1, (w.batchBytes-batchOverhead)/(w.recordBytes+recordOverhead))
 }
 
-// newValue holds words from a small vocabulary, so that a codec finds about what it would in text.
+// newValue holds events of a web shop as JSON, so that a codec finds what it would in real records.
 func (w workload) newValue() []byte {
-	value := make([]byte, 0, w.recordBytes+8)
-	for len(value) < w.recordBytes {
-		value = binary.LittleEndian.AppendUint64(value, rand.Uint64N(1024)*0x9e3779b97f4a7c15)
+	const event = `{"id":"%016x","time":%d,"user":%d,"action":%q,"path":"/%s/%d","status":%d,"agent":%q,"ms":%d}`
+	pick := func(words ...string) string { return words[rand.N(len(words))] }
+	var room [256]byte
+	value := make([]byte, w.recordBytes)
+	for rest := value; len(rest) > 0; {
+		rest = rest[copy(rest, fmt.Appendf(room[:0], event, rand.Uint64(), 1_800_000_000_000+rand.N(60_000), rand.N(100_000),
+			pick("view", "view", "click", "search", "add-to-cart", "purchase"), pick("products", "reviews", "offers", "orders"),
+			rand.N(5000), 200+204*(rand.N(20)/19), pick("Firefox on Linux", "Chrome on Android", "Safari on iOS", "Edge on Windows"),
+			rand.N(300))):]
 	}
-	return value[:w.recordBytes]
+	return value
 }
 
 // load is a workload that is running.
@@ -86,8 +101,12 @@ type load struct {
 	topic   string
 
 	acked, consumed atomic.Int64
-	stopping        atomic.Bool
-	producing       sync.WaitGroup
+	// underWay counts the producers that have had an acknowledgement, and keysUsed the keys of those that have ended.
+	underWay, keysUsed atomic.Int64
+	stopping           atomic.Bool
+	producing          sync.WaitGroup
+	// kept is how many records of a compacted topic were read back.
+	kept int64
 	// closers end the clients.
 	closers []func()
 }
@@ -99,16 +118,18 @@ func (w workload) run(ctx context.Context, c *cluster.Cluster, topic string, dur
 	defer func() {
 		cancel()
 		l.stopping.Store(true)
+		var closing sync.WaitGroup
 		for _, closeClient := range l.closers {
-			closeClient()
+			closing.Go(closeClient)
 		}
+		closing.Wait()
 		l.producing.Wait()
 	}()
 	startReader, startProducer := l.startReader, l.startProducer
 	if w.door != kafkaDoor {
 		startReader, startProducer = l.startGRPCReader, l.startGRPCProducer
 	}
-	if w.readAlong {
+	for range w.readers {
 		if err := startReader(ctx); err != nil {
 			return nil, err
 		}
@@ -126,8 +147,8 @@ func (w workload) run(ctx context.Context, c *cluster.Cluster, topic string, dur
 
 // progress counts the records that have gone all the way.
 func (l *load) progress() int64 {
-	if l.readAlong {
-		return l.consumed.Load()
+	if l.readers > 0 {
+		return l.consumed.Load() / int64(l.readers)
 	}
 	return l.acked.Load()
 }
@@ -152,16 +173,33 @@ func (l *load) readBack(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	acked := l.acked.Load()
+	if ends.Sum() != acked {
+		return fmt.Errorf("%d records were acknowledged, and the log has %d offsets", acked, ends.Sum())
+	}
+	if l.compacted {
+		return l.readBackKeys(ctx, ends)
+	}
 	count := l.consumed.Load()
-	if !l.readAlong {
+	if l.readers == 0 {
 		if count, err = l.cluster.Read(ctx, l.topic, ends, func(*kgo.Record) {}); err != nil {
 			return err
 		}
 	}
-	if acked := l.acked.Load(); count != acked || ends.Sum() != acked {
-		return fmt.Errorf("%d records were acknowledged, the log has %d offsets, and %d were read back", acked, ends.Sum(), count)
+	if readers := int64(max(1, l.readers)); count != readers*acked {
+		return fmt.Errorf("%d records were acknowledged, and %d readers got %d", acked, readers, count)
 	}
 	return nil
+}
+
+// readBackKeys fails unless a compacted topic still has every key.
+func (l *load) readBackKeys(ctx context.Context, ends cluster.Offsets) (err error) {
+	keys := map[string]bool{}
+	l.kept, err = l.cluster.Read(ctx, l.topic, ends, func(record *kgo.Record) { keys[string(record.Key)] = true })
+	if used := l.keysUsed.Load(); err == nil && int64(len(keys)) != used {
+		err = fmt.Errorf("%d keys were written, and %d were read back", used, len(keys))
+	}
+	return err
 }
 
 func (l *load) startReader(ctx context.Context) error {
@@ -245,10 +283,19 @@ func (l *load) produce(ctx context.Context, client *kgo.Client, index int) (err 
 	}
 	run := int64(l.batchRecords())
 	var due time.Duration
-	for i := int64(0); !l.stopping.Load() && (l.total == 0 || i*int64(l.producers)+int64(index) < l.total); i++ {
+	var i int64
+	for ; !l.stopping.Load() && (l.total == 0 || i*int64(l.producers)+int64(index) < l.total); i++ {
 		record := <-free
+		if i == int64(l.inFlight) {
+			l.underWay.Add(1)
+		}
+		for l.readers > 1 && l.acked.Load()-l.progress() > maxLag && !l.stopping.Load() {
+			time.Sleep(time.Millisecond)
+		}
 		record.Timestamp = time.Time{}
-		if l.keyed {
+		if l.pinned {
+			record.Partition = int32(index % l.partitions)
+		} else if l.keyed {
 			binary.LittleEndian.PutUint64(record.Key, uint64((i*int64(l.producers)+int64(index))%cmp.Or(l.keys, math.MaxInt64)))
 		} else {
 			record.Partition = int32((int64(index) + i/run) % int64(l.partitions))
@@ -264,6 +311,7 @@ func (l *load) produce(ctx context.Context, client *kgo.Client, index int) (err 
 		// The client would watch a context that can end, for every record.
 		client.Produce(context.Background(), record, acknowledged)
 	}
+	l.keysUsed.Add(min(i, l.keys/int64(l.producers)))
 	return client.Flush(ctx)
 }
 

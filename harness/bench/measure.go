@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"path/filepath"
+	"os"
+	"strings"
 	"time"
 
-	"loglane/harness/cluster"
 	"loglane/harness/machine"
 	"loglane/harness/wait"
 )
@@ -52,22 +52,23 @@ func (t *trial) window(ctx context.Context, progress func() int64, unitBytes int
 	return wait.Count(ctx, "work done", progress, start+1)
 }
 
-// windows watches a running load for a window of lead-in, and then for the windows that count.
-// It returns a reading at each of their boundaries.
-func (t *trial) windows(ctx context.Context, progress func() int64, unitBytes int) (boundaries []reading, err error) {
+// windows watches a running load until Kafka is warm, and returns a reading at each boundary of the last windows.
+// At least one more comes before them, as a lead-in. If Kafka is still cold once the load has written as much as those
+// windows may, the error is errTopicFull.
+func (t *trial) windows(ctx context.Context, w *warmUp, progress func() int64, unitBytes int) ([]reading, error) {
 	log.Printf("  measuring; node pids %s", t.cluster.Pids())
-	for range 1 + t.Windows {
+	return untilWarm(w, 1+t.Windows, func() (reading, error) {
+		if !w.over && progress()*int64(unitBytes) >= int64(2+t.Windows)*t.WindowBytes {
+			return reading{}, errTopicFull
+		}
 		if err := t.window(ctx, progress, unitBytes); err != nil {
-			return nil, err
+			return reading{}, err
 		}
-		boundary, err := read(progress())
-		if err != nil {
-			return nil, err
-		}
-		boundaries = append(boundaries, boundary)
-	}
-	return boundaries, nil
+		return read(progress())
+	})
 }
+
+var errTopicFull = errors.New("the topic has had its share of the disk")
 
 func between(boundaries []reading) (windows []reading) {
 	for i := 1; i < len(boundaries); i++ {
@@ -78,7 +79,7 @@ func between(boundaries []reading) (windows []reading) {
 
 // guard runs a measurement, fails it if the topic has an election meanwhile, and notes the nodes' peak memory.
 func (t *trial) guard(ctx context.Context, topic string, measure func() error) error {
-	for _, node := range t.cluster.Nodes {
+	for _, node := range t.cluster.Running() {
 		if err := machine.ResetPeakMemory(node.Pid()); err != nil {
 			return err
 		}
@@ -90,7 +91,7 @@ func (t *trial) guard(ctx context.Context, topic string, measure func() error) e
 	if err := measure(); err != nil {
 		return err
 	}
-	for _, node := range t.cluster.Nodes {
+	for _, node := range t.cluster.Running() {
 		peak, err := machine.PeakMemory(node.Pid())
 		if err != nil {
 			return err
@@ -100,88 +101,31 @@ func (t *trial) guard(ctx context.Context, topic string, measure func() error) e
 	return noElection()
 }
 
-// Kafka is warm when its nodes' compiler threads together have used under quietShare of a core for quietSpan.
-const (
-	quietSpan  = 10 * time.Second
-	quietShare = 0.03
-	// warmStep is how often the compilers are looked at.
-	warmStep = 500 * time.Millisecond
-)
-
-// warmUp watches Kafka's compilers.
-type warmUp struct {
-	trial    *trial
-	start    time.Time
-	readings []compilerReading
-	over     bool
-}
-
-type compilerReading struct {
-	at    time.Time
-	spent time.Duration
-}
-
-func (t *trial) newWarmUp() *warmUp {
-	return &warmUp{trial: t, start: time.Now(), over: t.cluster.System != cluster.Kafka || t.WarmUp == 0}
-}
-
-// repeat runs a step of the row's own load until Kafka is warm, or until the step wants no more.
-func (w *warmUp) repeat(step func() (more bool, err error)) error {
-	if w.over {
-		return nil
-	}
-	err := w.look()
-	for more := true; more && !w.over && err == nil; {
-		if more, err = step(); err == nil {
-			err = w.look()
-		}
-	}
-	return err
-}
-
-func (w *warmUp) look() error {
-	now := compilerReading{at: time.Now()}
-	for _, node := range w.trial.cluster.Nodes {
-		spent, err := machine.CompilerTime(node.Pid())
-		if err != nil {
-			return err
-		}
-		now.spent += spent
-	}
-	w.readings = append(w.readings, now)
-	for len(w.readings) > 1 && now.at.Sub(w.readings[1].at) >= quietSpan {
-		w.readings = w.readings[1:]
-	}
-	span := now.at.Sub(w.readings[0].at)
-	share := (now.spent - w.readings[0].spent).Seconds() / max(span, time.Millisecond).Seconds()
-	elapsed := time.Since(w.start)
-	quiet := span >= quietSpan && share < quietShare
-	if w.over = quiet || span > 0 && elapsed >= w.trial.longestWarmUp; w.over {
-		format := "warmed for %.0f s, until the compilers used %.1f%% of a core"
-		if !quiet {
-			format = "warm-up cut short after %.0f s, while the compilers still used %.1f%% of a core"
-		}
-		note := fmt.Sprintf(format, elapsed.Seconds(), 100*share)
-		log.Print("  ", note)
-		w.trial.Notes = append(w.trial.Notes, note)
-	}
-	return nil
-}
-
-// discard deletes a topic from a Kafka cluster and waits for its files to go, so that removing them is not charged
-// to whatever is measured next. A Loglane cluster is thrown away whole.
-func (t *trial) discard(ctx context.Context, topic string) error {
-	if t.cluster.System != cluster.Kafka {
-		return nil
-	}
-	if err := t.cluster.DeleteTopic(ctx, topic); err != nil {
+// clear empties a cluster and waits for Kafka's files to go, so that removing them is not charged to whatever is
+// measured next.
+func (t *trial) clear(ctx context.Context) error {
+	topics, err := t.cluster.Clear(ctx)
+	if err != nil {
 		return err
 	}
-	return wait.Until(ctx, "the files of "+topic+" to go", func(context.Context) error {
-		left, err := filepath.Glob(filepath.Join(t.cluster.Dir, "*", topic+"-*"))
-		if len(left) > 0 {
-			return fmt.Errorf("%d partitions are left", len(left))
+	deleted := map[string]bool{}
+	for _, topic := range topics {
+		deleted[topic] = true
+	}
+	return wait.Until(ctx, "the files of deleted topics to go", func(context.Context) error {
+		for _, node := range t.cluster.Nodes {
+			entries, err := os.ReadDir(node.DataDir)
+			if err != nil {
+				return err
+			}
+			for _, entry := range entries {
+				// A partition's directory is TOPIC-NUMBER, and is renamed to TOPIC-NUMBER.ID-delete before it goes.
+				name := entry.Name()
+				if strings.HasSuffix(name, "-delete") || deleted[name[:max(0, strings.LastIndexByte(name, '-'))]] {
+					return fmt.Errorf("%v still has %s", node, name)
+				}
+			}
 		}
-		return err
+		return nil
 	})
 }

@@ -18,7 +18,7 @@ import (
 // Restart fills a cluster, and then times a node's way from kill -9, under load and with cold caches, back to serving.
 func Restart(ctx context.Context, options cluster.Options, bytes int64, rounds int, limit time.Duration) error {
 	w := standard.varied(Options{Partitions: 100})
-	w.readAlong = false
+	w.readers = 0
 	return cluster.Run(ctx, options, func(ctx context.Context, c *cluster.Cluster) error {
 		topic, err := c.CreateTopic(ctx, "stored", w.partitions)
 		if err != nil {

@@ -99,7 +99,7 @@ func (s *soak) under(ctx context.Context, topics []soakTopic, during func() erro
 	burst := s.burst(topics[0])
 	w := workload{
 		recordBytes: soakRecordBytes, batchBytes: 16 << 10, partitions: 12, producers: 1, codec: "none", noLinger: true,
-		rate: burst * soakTicks, burst: burst, inFlight: 10 * burst * soakTicks, readAlong: true, onRead: s.noteDelay,
+		rate: burst * soakTicks, burst: burst, inFlight: 10 * burst * soakTicks, readers: 1, onRead: s.noteDelay,
 	}
 	config := fmt.Sprint("retention.ms=", topics[0].life.Milliseconds())
 	if topics[0].compacted {

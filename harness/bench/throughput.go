@@ -2,15 +2,17 @@ package bench
 
 import (
 	"context"
+	"errors"
 
 	"loglane/harness/cluster"
+	"loglane/harness/report"
 	"loglane/harness/wait"
 )
 
 var (
 	wide     = workload{recordBytes: 100, keyed: true, partitions: 1000, producers: 50, inFlight: 1000}
 	small    = workload{recordBytes: 100, partitions: 12, producers: 64, inFlight: 1, noLinger: true}
-	standard = workload{recordBytes: 1024, batchBytes: 16 << 10, partitions: 12, producers: 4, inFlight: 2000, readAlong: true}
+	standard = workload{recordBytes: 1024, batchBytes: 16 << 10, partitions: 12, producers: 4, inFlight: 2000, readers: 1}
 	bulk     = workload{recordBytes: 1024, batchBytes: 1_000_000, partitions: 12, producers: 2, inFlight: 32_000, inBytes: true}
 )
 
@@ -27,8 +29,8 @@ func (w workload) throughput(ctx context.Context, t *trial) error {
 				t.Record("records/s", window.rate())
 				t.recordCPU(window, "µs/record", 1e6)
 			}
-			if w.batchBytes > 0 && w.codec == "none" {
-				t.Record("share of the disk's rate, %", 100*bytesPerSecond*float64(t.cluster.Replicas())/t.diskRate)
+			if w.batchBytes > 0 && w.codec == "none" && w.trouble == nil {
+				t.Record(report.DiskShare, 100*bytesPerSecond*float64(t.cluster.Replicas())/t.diskRate)
 			}
 		}
 	})
@@ -43,39 +45,75 @@ func overTLS(ctx context.Context, t *trial, options cluster.Options) error {
 	})
 }
 
-// measure warms the cluster, runs the workload through its windows, has them recorded and reads the topic back.
-// To bound its use of the disk, it moves to a new topic whenever warm-up has written two windows' worth of bytes.
+// measure runs the workload until Kafka is warm, has the last windows recorded and reads the topic back.
+// To bound its use of the disk, it starts again on a new topic whenever warm-up has filled one.
 func (w workload) measure(ctx context.Context, t *trial, record func(boundaries []reading)) error {
 	warmUp := t.newWarmUp()
-	for measured := false; !measured; {
-		topic, err := t.cluster.CreateTopic(ctx, "bench", w.partitions)
-		if err != nil {
+	for {
+		if err := w.measureOnNewTopic(ctx, t, warmUp, record); !errors.Is(err, errTopicFull) {
 			return err
 		}
-		var boundaries []reading
-		l, err := w.run(ctx, t.cluster, topic, func(l *load) error {
-			err := warmUp.repeat(func() (bool, error) {
-				err := wait.Sleep(ctx, warmStep)
-				return l.acked.Load()*int64(w.recordBytes) < 2*t.WindowBytes, err
-			})
-			if measured = warmUp.over; err != nil || !measured {
-				return err
+		for _, node := range t.cluster.Nodes {
+			if !node.Running() {
+				if err := cluster.Start(ctx, node); err != nil {
+					return err
+				}
 			}
-			return t.guard(ctx, topic, func() (err error) {
-				boundaries, err = t.windows(ctx, l.progress, w.recordBytes)
-				return err
-			})
-		})
-		if err == nil && measured {
-			record(boundaries)
-			err = l.readBack(ctx)
 		}
-		if err == nil {
-			err = t.discard(ctx, topic)
-		}
-		if err != nil {
+		if err := t.clear(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
+}
+
+func (w workload) measureOnNewTopic(ctx context.Context, t *trial, warmUp *warmUp, record func([]reading)) error {
+	topic, end, err := w.prepare(ctx, t.cluster)
+	if err != nil {
+		return err
+	}
+	defer end()
+	var boundaries []reading
+	l, err := w.run(ctx, t.cluster, topic, func(l *load) error {
+		if w.pinned {
+			if err := wait.Count(ctx, "producers under way", l.underWay.Load, int64(w.producers)); err != nil {
+				return err
+			}
+		}
+		return t.guard(ctx, topic, func() (err error) {
+			boundaries, err = t.windows(ctx, warmUp, l.progress, w.recordBytes)
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	record(boundaries)
+	if err = l.readBack(ctx); w.compacted {
+		t.Record("records that compaction has left, %", 100*float64(l.kept)/float64(l.acked.Load()))
+	}
+	return err
+}
+
+// prepare makes the workload's topic, and starts its trouble, which lasts until end is called.
+func (w workload) prepare(ctx context.Context, c *cluster.Cluster) (topic string, end func(), err error) {
+	if w.readers > 0 {
+		// The offsets topic needs every node to be made.
+		if _, err := c.Coordinator(ctx, "any"); err != nil {
+			return "", nil, err
+		}
+	}
+	if w.trouble == nil {
+		var configs []string
+		if w.compacted {
+			// With this lag Kafka closes its segments, and Loglane makes its checkpoints, in time for each pass.
+			configs = []string{"cleanup.policy=compact", "max.compaction.lag.ms=900"}
+		}
+		topic, err = c.CreateTopic(ctx, "bench", w.partitions, configs...)
+		return topic, func() {}, err
+	}
+	follower := c.Nodes[len(c.Nodes)-1]
+	if topic, err = c.CreateTopicFollowedBy(ctx, follower, "bench", w.partitions); err == nil {
+		end, err = w.trouble(ctx, c, follower)
+	}
+	return topic, end, err
 }

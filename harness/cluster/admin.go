@@ -45,18 +45,44 @@ func (c *Cluster) CreateTopic(ctx context.Context, prefix string, partitions int
 	return topic, c.AwaitTopic(ctx, topic)
 }
 
+// CreateTopicFollowedBy is CreateTopic for a topic of which one node follows every partition, and the others lead.
+func (c *Cluster) CreateTopicFollowedBy(ctx context.Context, follower *Node, prefix string, partitions int) (string, error) {
+	leaders := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return n == follower })
+	topic := kmsg.CreateTopicsRequestTopic{Topic: c.Name(prefix), NumPartitions: -1, ReplicationFactor: -1}
+	for i := range partitions {
+		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{
+			Partition: int32(i), Replicas: []int32{leaders[i%len(leaders)].ID, leaders[(i+1)%len(leaders)].ID, follower.ID},
+		})
+	}
+	if err := c.requestTopic(ctx, topic); err != nil {
+		return "", err
+	}
+	return topic.Topic, c.AwaitTopic(ctx, topic.Topic)
+}
+
 // RequestTopic has the cluster make a topic with the default replication factor.
-func (c *Cluster) RequestTopic(ctx context.Context, topic string, partitions int, configs ...string) error {
-	values := map[string]*string{}
+func (c *Cluster) RequestTopic(ctx context.Context, name string, partitions int, configs ...string) error {
+	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: -1}
 	for _, config := range configs {
 		name, value, _ := strings.Cut(config, "=")
-		values[name] = &value
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	admin := kadm.NewClient(c.admin)
-	admin.SetTimeoutMillis(int32(wait.Patience.Milliseconds()))
+	return c.requestTopic(ctx, topic)
+}
+
+func (c *Cluster) requestTopic(ctx context.Context, wanted kmsg.CreateTopicsRequestTopic) error {
+	topic, request := wanted.Topic, kmsg.NewPtrCreateTopicsRequest()
+	request.Topics, request.TimeoutMillis = []kmsg.CreateTopicsRequestTopic{wanted}, int32(wait.Patience.Milliseconds())
 	var refusal error
 	err := wait.Until(ctx, "the creation of "+topic, func(ctx context.Context) error {
-		_, err := admin.CreateTopic(ctx, int32(partitions), -1, values, topic)
+		response, err := request.RequestWith(ctx, c.admin)
+		if err != nil {
+			return err
+		}
+		if len(response.Topics) != 1 {
+			return fmt.Errorf("asked for one topic and was told of %d", len(response.Topics))
+		}
+		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
 		// The name is new, so if it exists then an attempt whose outcome was unknown has made it.
 		if code, answered := errors.AsType[*kerr.Error](err); !answered || code.Retriable {
 			return err
@@ -84,6 +110,32 @@ func (c *Cluster) DeleteTopic(ctx context.Context, topic string) error {
 		return fmt.Errorf("delete topic %s: %w", topic, err)
 	}
 	return nil
+}
+
+// Clear deletes every topic but the internal ones, and every group that has no members. It returns the topics.
+func (c *Cluster) Clear(ctx context.Context) ([]string, error) {
+	admin := kadm.NewClient(c.admin)
+	admin.SetTimeoutMillis(int32(wait.Patience.Milliseconds()))
+	groups, err := admin.ListGroups(ctx)
+	if err == nil && len(groups) > 0 {
+		_, err = admin.DeleteGroups(ctx, groups.Groups()...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// kadm would answer from the client's cache.
+	listed, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.admin)
+	if err != nil {
+		return nil, err
+	}
+	var topics []string
+	for _, topic := range listed.Topics {
+		if !topic.IsInternal {
+			topics = append(topics, *topic.Topic)
+		}
+	}
+	deleted, err := admin.DeleteTopics(ctx, topics...)
+	return topics, errors.Join(err, deleted.Error())
 }
 
 // Partitions returns a topic's partitions in order, fresh from some node.

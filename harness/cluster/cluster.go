@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -144,6 +145,11 @@ func (c *Cluster) Node(id int32) *Node {
 		}
 	}
 	return nil
+}
+
+// Running returns the nodes that have a process.
+func (c *Cluster) Running() []*Node {
+	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return !n.Running() })
 }
 
 // Replicas is the replication factor of a new topic.

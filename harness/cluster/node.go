@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -68,6 +69,15 @@ func (n *Node) HTTP() string { return n.http }
 
 // Pid returns the id of the node's latest process.
 func (n *Node) Pid() int { return n.process.Pid() }
+
+// Running reports whether the node has a process.
+func (n *Node) Running() bool { return n.process != nil && !n.process.ending.Load() }
+
+// Pause stops the node's process for a while.
+func (n *Node) Pause(ctx context.Context, duration time.Duration) error {
+	process := n.process.cmd.Process
+	return errors.Join(process.Signal(syscall.SIGSTOP), wait.Sleep(ctx, duration), process.Signal(syscall.SIGCONT))
+}
 
 // Launch starts the node's process and does not wait for it to serve.
 func (n *Node) Launch() error {

@@ -1,4 +1,4 @@
-// Package report holds benchmark results, saves and merges them, and prints them as Markdown.
+// Package report holds benchmark results, saves and merges them, judges them, and prints them as Markdown and SVG.
 package report
 
 import (
@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // The columns of the table, which are also the systems of a Result.
@@ -30,6 +29,11 @@ type Result struct {
 	Row     string   `json:"row"`
 	System  string   `json:"system"`
 	Figures []Figure `json:"figures,omitempty"`
+	Curve   []Point  `json:"curve,omitempty"`
+	// Goals are in Loglane's result only.
+	Goals []Goal `json:"goals,omitempty"`
+	// Seconds is how long the row took.
+	Seconds float64 `json:"seconds"`
 	// Notes are what a reader should know beside the figures.
 	Notes []string `json:"notes,omitempty"`
 	// Failure is why the row has no figures.
@@ -42,13 +46,20 @@ type Figure struct {
 	Samples []float64 `json:"samples"`
 }
 
+// Point is the latency, in milliseconds, while records are offered at a fixed rate.
+type Point struct {
+	Offered float64 `json:"offered"`
+	Rate    Figure  `json:"rate"`
+	P50     Figure  `json:"p50"`
+	P99     Figure  `json:"p99"`
+}
+
 // Record adds a sample to a measure.
 func (r *Result) Record(measure string, sample float64) {
 	if r.figure(measure) == nil {
 		r.Figures = append(r.Figures, Figure{Measure: measure})
 	}
-	figure := r.figure(measure)
-	figure.Samples = append(figure.Samples, sample)
+	r.figure(measure).Add(sample)
 }
 
 func (r *Result) figure(measure string) *Figure {
@@ -59,6 +70,9 @@ func (r *Result) figure(measure string) *Figure {
 	}
 	return nil
 }
+
+// Add adds a sample.
+func (f *Figure) Add(sample float64) { f.Samples = append(f.Samples, sample) }
 
 // Median returns the middle sample.
 func (f *Figure) Median() float64 {
@@ -104,6 +118,13 @@ func (r *Report) result(row, system string) *Result {
 	return nil
 }
 
+func (r *Report) figure(row, system, measure string) *Figure {
+	if result := r.result(row, system); result != nil {
+		return result.figure(measure)
+	}
+	return nil
+}
+
 // Merge adds the results saved in a file.
 func (r *Report) Merge(file string) error {
 	text, err := os.ReadFile(file)
@@ -128,77 +149,4 @@ func (r *Report) Save(file string) error {
 		return err
 	}
 	return os.WriteFile(file, append(text, '\n'), 0o644)
-}
-
-// Markdown returns the table, followed by notes, failures and the runs that it comes from.
-func (r *Report) Markdown() string {
-	systems := slices.DeleteFunc([]string{Loglane, Kafka, TunedKafka}, func(system string) bool {
-		return !slices.ContainsFunc(r.Results, func(result Result) bool { return result.System == system })
-	})
-	var text strings.Builder
-	line := func(cells []string) { fmt.Fprintf(&text, "| %s |\n", strings.Join(cells, " | ")) }
-	line(slices.Concat([]string{"Row", "Measure"}, systems, []string{"Loglane ÷ Kafka"}))
-	line(slices.Repeat([]string{"---"}, len(systems)+3))
-	for _, row := range r.rows() {
-		for _, measure := range r.measures(row) {
-			line(slices.Concat([]string{row, measure}, r.cells(row, measure, systems)))
-		}
-	}
-	text.WriteString("\n")
-	for _, result := range r.Results {
-		for _, note := range result.Notes {
-			fmt.Fprintf(&text, "- %s, %s: %s\n", result.Row, result.System, note)
-		}
-		if result.Failure != "" {
-			fmt.Fprintf(&text, "- %s, %s: **failed**: %q\n", result.Row, result.System, result.Failure)
-		}
-	}
-	for _, run := range r.Runs {
-		fmt.Fprintf(&text, "- %s\n", run)
-	}
-	return text.String()
-}
-
-func (r *Report) rows() (rows []string) {
-	for _, result := range r.Results {
-		rows = appendNew(rows, result.Row)
-	}
-	return rows
-}
-
-func (r *Report) measures(row string) (measures []string) {
-	for _, result := range r.Results {
-		for _, figure := range result.Figures {
-			if result.Row == row {
-				measures = appendNew(measures, figure.Measure)
-			}
-		}
-	}
-	return measures
-}
-
-func appendNew(items []string, item string) []string {
-	if slices.Contains(items, item) {
-		return items
-	}
-	return append(items, item)
-}
-
-// cells returns a cell for each system, and the ratio.
-func (r *Report) cells(row, measure string, systems []string) []string {
-	cells := make([]string, len(systems)+1)
-	medians := map[string]float64{}
-	for i, system := range systems {
-		if result := r.result(row, system); result == nil {
-			continue
-		} else if figure := result.figure(measure); figure != nil {
-			cells[i], medians[system] = figure.String(), figure.Median()
-		} else if result.Failure != "" {
-			cells[i] = "failed"
-		}
-	}
-	if medians[Loglane] > 0 && medians[Kafka] > 0 {
-		cells[len(systems)] = number(medians[Loglane] / medians[Kafka])
-	}
-	return cells
 }
