@@ -57,8 +57,9 @@ func (t *trial) window(ctx context.Context, progress func() int64, unitBytes int
 // windows may, the error is errTopicFull.
 func (t *trial) windows(ctx context.Context, w *warmUp, progress func() int64, unitBytes int) ([]reading, error) {
 	log.Printf("  measuring; node pids %s", t.cluster.Pids())
+	var passed int
 	return untilWarm(w, 1+t.Windows, func() (reading, error) {
-		if !w.over && progress()*int64(unitBytes) >= int64(2+t.Windows)*t.WindowBytes {
+		if passed++; passed > 1+t.Windows && progress()*int64(unitBytes) >= int64(1+t.Windows)*t.WindowBytes {
 			return reading{}, errTopicFull
 		}
 		if err := t.window(ctx, progress, unitBytes); err != nil {

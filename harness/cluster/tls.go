@@ -48,5 +48,7 @@ func (c *Cluster) kafkaTLSSettings() []string {
 		"ssl.truststore.type=PEM", "ssl.truststore.location=" + c.AuthorityFile(),
 		// This is what the client agrees on with Loglane. Left alone, Kafka would take the slower AES-256.
 		"ssl.cipher.suites=TLS_AES_128_GCM_SHA256",
+		// With its fixed buffers of 100 and 64 KB, loopback drops TLS segments, and senders sit out TCP's timers.
+		"socket.receive.buffer.bytes=-1", "socket.send.buffer.bytes=-1", "replica.socket.receive.buffer.bytes=-1",
 	}
 }
