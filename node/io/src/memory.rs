@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,24 +18,32 @@ const HUGE_PAGE: usize = 2 << 20;
 /// the processor time of small pages, but for a shorter view it would read too much that nobody wants.
 pub(crate) const READ_AHEAD_BYTES: usize = 2 * HUGE_PAGE;
 
+/// Slabs that are taken this soon after one another get huge pages, which are cheaper to fault in and to pin for
+/// a direct write. But one such fault can take milliseconds in a virtual machine, so a light load does without.
+const BUSY: Duration = Duration::from_millis(100);
+
 /// A source of [`Slab`]s. It keeps a few used ones, because fresh memory costs a fault and a clearing per page.
 pub struct Pool {
     slab_bytes: usize,
     max_idle: usize,
     idle: Mutex<Vec<Mapping>>,
+    last_taken: Mutex<Option<Instant>>,
     in_use: AtomicUsize,
 }
 
 impl Pool {
     pub fn new(slab_bytes: usize, max_idle: usize) -> Arc<Self> {
-        Arc::new(Self { slab_bytes, max_idle, idle: Mutex::default(), in_use: AtomicUsize::new(0) })
+        let (idle, last_taken, in_use) = Default::default();
+        Arc::new(Self { slab_bytes, max_idle, idle, last_taken, in_use })
     }
 
     /// An empty slab of the pool's size, or of `at_least` bytes if that is more.
     pub fn take(self: &Arc<Self>, at_least: usize) -> Slab {
         let len = at_least.max(self.slab_bytes);
         let used = if len == self.slab_bytes { self.idle.lock().pop() } else { None };
-        let mapping = used.unwrap_or_else(|| Mapping::anonymous(len));
+        let is_busy = self.last_taken.lock().replace(Instant::now()).is_some_and(|it| it.elapsed() < BUSY);
+        let huge = is_busy && len >= HUGE_PAGE;
+        let mapping = used.filter(|it| it.is_huge || !huge).unwrap_or_else(|| Mapping::anonymous(len, huge));
         self.in_use.fetch_add(len, Ordering::Relaxed);
         Slab { lease: Arc::new(Lease { mapping, pool: Arc::downgrade(self) }), len: 0 }
     }
@@ -122,7 +131,8 @@ impl Drop for Lease {
         pool.in_use.fetch_sub(self.mapping.len, Ordering::Relaxed);
         let mut idle = pool.idle.lock();
         if self.mapping.len == pool.slab_bytes && idle.len() < pool.max_idle {
-            idle.push(std::mem::replace(&mut self.mapping, Mapping { start: std::ptr::null_mut(), len: 0 }));
+            let nothing = Mapping { start: std::ptr::null_mut(), len: 0, is_huge: false };
+            idle.push(std::mem::replace(&mut self.mapping, nothing));
         }
     }
 }
@@ -155,6 +165,7 @@ impl AsRef<[u8]> for FileView {
 struct Mapping {
     start: *mut u8,
     len: usize,
+    is_huge: bool,
 }
 
 // SAFETY: a mapping belongs to no thread.
@@ -170,17 +181,16 @@ impl Mapping {
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { start: start.cast(), len })
+        Ok(Self { start: start.cast(), len, is_huge: false })
     }
 
-    fn anonymous(len: usize) -> Self {
+    fn anonymous(len: usize, huge: bool) -> Self {
         let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let mapping =
+        let mut mapping =
             Self::new(len, libc::PROT_READ | libc::PROT_WRITE, private, -1, 0).expect("out of memory");
-        if len >= HUGE_PAGE {
-            // Only a hint: huge pages are cheaper to fault in and to pin for a direct write.
-            let _ = mapping.advise(libc::MADV_HUGEPAGE);
-        }
+        // Only a hint.
+        let _ = mapping.advise(if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE });
+        mapping.is_huge = huge;
         mapping
     }
 
