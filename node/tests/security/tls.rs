@@ -85,8 +85,11 @@ fn records_that_would_be_spliced_are_read_for_tls() {
 
     let mut plain = Client::connect(rig.nodes[0].sasl);
     assert_eq!(plain.scram(1, ROOT, &password(ROOT)), None);
+    // Only the first reader's batches are read past the page cache.
+    let direct = rig.kafka(ROOT).read(&topic, 0, 0);
     let spliced = plain.read(&topic, 0, 0);
-    assert!(spliced.len() >= 6 * records.len() && rig.kafka(ROOT).read(&topic, 0, 0) == spliced);
+    assert!(spliced.len() >= 6 * records.len() && direct == spliced);
+    assert!(rig.kafka(ROOT).read(&topic, 0, 0) == spliced);
     let metrics = rig.https("/metrics", Some((ROOT, &password(ROOT))), None);
     assert!(
         !metrics.contains("spliced_bytes_total 0\n") || !metrics.contains("sendfile_bytes_total 0\n"),

@@ -171,7 +171,7 @@ fn session_follows_a_name_to_a_recreated_topic() {
 }
 
 #[test]
-fn large_cold_fetch_goes_from_file_to_socket() {
+fn large_cold_fetch_reaches_the_socket_without_a_copy() {
     for backend in ["auto", "plain"] {
         let mut cluster = Cluster::start(1, &[&format!("io.backend={backend}")]);
         let (topic, mut client) = topic_on_one_node(&cluster, 1);
@@ -181,15 +181,20 @@ fn large_cold_fetch_goes_from_file_to_socket() {
         cluster.restart(&[1]);
 
         let mut client = cluster.leader(&topic, 0);
-        let counters =
-            || ["spliced_bytes", "sendfile_bytes", "read_bytes"].map(|name| cluster.counter(1, name));
-        let copied_before = counters()[2];
-        let bytes = read_megabytes(&mut client, &topic, 20);
-        let splices = backend == "auto" && loglane_io::Backend::detect() == loglane_io::Backend::Uring;
-        let expected = if splices { [bytes, 0, copied_before] } else { [0, bytes, copied_before] };
+        let copied_before = cluster.counter(1, "read_bytes");
+        let sent = || ["lent_bytes", "spliced_bytes", "sendfile_bytes"].map(|name| cluster.counter(1, name));
         // The last round is counted only after the client has its bytes.
-        eventually("all bytes are counted", || (counters()[..2].iter().sum::<u64>() >= bytes).then_some(()));
-        assert_eq!(counters(), expected);
+        let counted = |bytes| {
+            eventually("all bytes are counted", || Some(sent()).filter(|it| it.iter().sum::<u64>() >= bytes))
+        };
+
+        // The first reader's batches are read past the page cache, and the second one's come from it.
+        let bytes = read_megabytes(&mut client, &topic, 20);
+        assert_eq!(counted(bytes), [bytes, 0, 0]);
+        read_megabytes(&mut client, &topic, 20);
+        let splices = backend == "auto" && loglane_io::Backend::detect() == loglane_io::Backend::Uring;
+        assert_eq!(counted(2 * bytes), if splices { [bytes, bytes, 0] } else { [bytes, 0, bytes] });
+        assert_eq!(cluster.counter(1, "read_bytes"), copied_before);
     }
 }
 
