@@ -1,6 +1,6 @@
 //! A consumer's side of its stream: what opens one, what each response means, and what a break changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use loglane_proto::v1::consume_request::Request;
@@ -54,8 +54,20 @@ impl State {
         self.outbox = self.pending.values().map(|pending| pending.request.clone()).collect();
         self.leaving.iter_mut().for_each(|leaving| leaving.is_sent = false);
         let finals = self.released.values().filter(|claim| claim.offset >= 0).cloned();
-        let acknowledged = self.progress().chain(finals).map(|claim| claim.to_position()).collect();
+        let claims = self.lost_commits().chain(self.progress()).chain(finals);
+        let latest = BTreeMap::from_iter(claims.map(|claim| (claim.partition.clone(), claim)));
+        let acknowledged = latest.values().map(Claim::to_position).collect();
         v1::Start { acknowledged, paused: sets(&self.paused), ..self.start.clone() }
+    }
+
+    /// What a member's unanswered commits say of partitions that it took for lost. If it still has one, the stream
+    /// must start there, or the repeated commit would move it on after it has begun to deliver.
+    fn lost_commits(&self) -> impl Iterator<Item = Claim> {
+        let positions = self.pending.values().flat_map(|pending| match &pending.request {
+            Request::Commit(commit) if self.is_member() => &commit.positions[..],
+            _ => &[],
+        });
+        positions.cloned().map(Claim::from).filter(|claim| !self.owned.contains_key(&claim.partition))
     }
 
     /// What to send now, and whether to replace the stream after that.

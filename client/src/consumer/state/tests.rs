@@ -175,6 +175,20 @@ fn a_member_that_hears_nothing_for_a_session_stops_and_cannot_commit() {
 }
 
 #[test]
+fn a_partition_that_was_taken_for_lost_starts_after_its_unanswered_commits() {
+    let mut state = State::member(true);
+    state.timeout = 3 * SESSION;
+    for _ in 0..2 {
+        state.take(3);
+        state.finish_handed();
+        state.commit(Box::new(drop));
+    }
+    state.tick(Instant::now() + 2 * SESSION);
+    assert!(matches!(state.change(), Event::Lost(_)));
+    assert_eq!(state.reconnect(true).acknowledged, [at(6, 1)]);
+}
+
+#[test]
 fn a_damaged_batch_is_reported_after_the_good_ones_and_never_passed() {
     let mut state = State::member(true);
     let mut damaged = batch(20).to_vec();
