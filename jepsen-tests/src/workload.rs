@@ -6,6 +6,7 @@ mod grpc;
 mod librdkafka;
 mod members;
 mod offsets;
+mod restarts;
 mod sends;
 mod topics;
 mod transactions;

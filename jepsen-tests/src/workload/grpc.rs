@@ -123,7 +123,7 @@ async fn poll(run: &Run, process: Process, consumer: &mut Consumer, grants: Opti
             let Some(grants) = grants else { return true };
             for claim in claims {
                 let key = recorder.key(&claim.partition.topic, claim.partition.partition);
-                // A member that gets back what it took for lost may have a commit under way, which moves it on.
+                // A member that gets back what it took for lost may have given up a commit, which can move it on.
                 let (from, epoch) =
                     (grants.insert((key, claim.epoch)).then_some(claim.offset), Some(claim.epoch));
                 recorder.observe(process, Action::Assign { key, from, group: Some(GROUP.to_owned()), epoch });

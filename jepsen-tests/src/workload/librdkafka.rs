@@ -17,6 +17,7 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tokio::task::JoinSet;
 
 use super::echoes::Echoes;
+use super::restarts::{self, Restarts};
 use super::sends::{self, Draft, Sent};
 use super::topics::{self, Change};
 use super::{
@@ -134,9 +135,20 @@ pub struct Witness {
     /// The partitions that it has been given or has lost since this was last emptied.
     pub moved: Mutex<BTreeSet<Key>>,
     echoes: Mutex<Echoes>,
+    restarts: Mutex<Restarts>,
 }
 
-impl ClientContext for Witness {}
+impl ClientContext for Witness {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        if let Some((topic, index)) = restarts::announced_in(message) {
+            self.restarts.lock().announced.insert(self.run.recorder.key(topic, index));
+        }
+        // Why a consumer has moved is the first thing to know about a backward poll.
+        if facility == "OFFSET" {
+            self.run.recorder.say(format_args!("librdkafka of process {}: {message}", self.process));
+        }
+    }
+}
 
 impl ConsumerContext for Witness {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
@@ -173,11 +185,12 @@ impl Witness {
             group: group.to_owned(),
             moved: Mutex::default(),
             echoes: Mutex::default(),
+            restarts: Mutex::default(),
         })?)
     }
 
     pub fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
-        let Self { run, process, echoes, .. } = &**consumer.context();
+        let Self { run, process, echoes, restarts, .. } = &**consumer.context();
         let message = consumer.poll(POLL)?.ok()?;
         let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
         let key = run.recorder.key(message.topic(), message.partition());
@@ -186,6 +199,10 @@ impl Witness {
             run.recorder
                 .say(format_args!("librdkafka repeats {record:?} to process {process} after a rebalance"));
             return None;
+        }
+        if restarts.lock().is_restart(key, message.offset()) {
+            run.recorder.say(format_args!("librdkafka restarts process {process} at {record:?}"));
+            run.recorder.observe(*process, Action::Assign { key, from: None, group: None, epoch: None });
         }
         run.recorder.observe(*process, Action::Poll { key, records: vec![record] });
         Some(message)
@@ -199,8 +216,11 @@ pub fn close(consumer: BaseConsumer<Witness>) {
 
 fn assign_and_seek(mut client: Client) -> Result<()> {
     let run = client.run.clone();
-    let consumer = Witness::consumer(&run, "no-group", config(&run).set("enable.auto.commit", "false"))?;
+    let mut config = config(&run);
+    config.set("enable.auto.commit", "false").set("debug", "topic").set_log_level(RDKafkaLogLevel::Debug);
     while run.is_on() {
+        // A new one each time: librdkafka can deadlock at a change of leader, and would then never assign again.
+        let consumer = Witness::consumer(&run, "no-group", &mut config)?;
         let mut partitions = TopicPartitionList::new();
         for (topic, index, from) in client.pick_places() {
             partitions.add_partition_offset(topic, index, Offset::Offset(from))?;
@@ -217,11 +237,8 @@ fn assign_and_seek(mut client: Client) -> Result<()> {
         while run.is_on() && run.recorder.now() < until {
             Witness::poll(&consumer);
         }
-        // What was fetched for the old positions must not be taken for an answer to the new.
-        consumer.unassign()?;
-        while consumer.poll(POLL).is_some() {}
+        close(consumer);
     }
-    close(consumer);
     Ok(())
 }
 
