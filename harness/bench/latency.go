@@ -29,11 +29,10 @@ func latency(rate int) func(context.Context, *trial) error {
 	return func(ctx context.Context, t *trial) error {
 		var a arrivals
 		return paced(rate, &a).varied(t.Options).measure(ctx, t, func(boundaries []reading) {
-			for i, window := range between(boundaries) {
+			for i := range between(boundaries) {
 				p50, p99 := a.percentiles(boundaries[i].elapsed, boundaries[i+1].elapsed)
 				t.Record("p99, ms", p99)
 				t.Record("p50, ms", p50)
-				t.recordCPU(window, "µs/record", 1e6)
 			}
 		})
 	}

@@ -39,10 +39,34 @@ type Partition = kmsg.MetadataResponseTopicPartition
 // CreateTopic makes a topic with a new name and some configs as name=value, and waits until it has settled.
 func (c *Cluster) CreateTopic(ctx context.Context, prefix string, partitions int, configs ...string) (string, error) {
 	topic := c.Name(prefix)
-	if err := c.RequestTopic(ctx, topic, partitions, configs...); err != nil {
+	if err := c.RequestTopic(ctx, topic, min(partitions, partitionsAtOnce), configs...); err != nil {
 		return "", err
 	}
+	for made := partitionsAtOnce; made < partitions; made += partitionsAtOnce {
+		if err := c.grow(ctx, topic, min(partitions, made+partitionsAtOnce)); err != nil {
+			return "", err
+		}
+	}
 	return topic, c.AwaitTopic(ctx, topic)
+}
+
+// Kafka refuses a request that makes 10,000 partitions.
+const partitionsAtOnce = 5000
+
+// grow returns once every node knows that the topic has this many partitions.
+func (c *Cluster) grow(ctx context.Context, topic string, partitions int) error {
+	grown, err := kadm.NewClient(c.admin).UpdatePartitions(ctx, partitions, topic)
+	if err = errors.Join(err, grown.Error()); err != nil {
+		return fmt.Errorf("grow topic %s: %w", topic, err)
+	}
+	return wait.Until(ctx, "the growth of "+topic, func(ctx context.Context) error {
+		for _, node := range c.Nodes {
+			if known, err := describe(ctx, node.client.SeedBrokers()[0], topic); len(known) < partitions {
+				return errors.Join(fmt.Errorf("%v knows %d partitions", node, len(known)), err)
+			}
+		}
+		return nil
+	})
 }
 
 // CreateTopicFollowedBy is CreateTopic for a topic of which one node follows every partition, and the others lead.

@@ -34,7 +34,8 @@ var started = time.Now()
 
 // BusyTime is a clock, from an arbitrary origin, of the time that all cores spend on anything, the kernel's own
 // threads included. It is the time that they were not idle: a tickless kernel measures idleness exactly, but only
-// samples the busy columns of /proc/stat at its ticks, which miss work that comes in short bursts.
+// samples the busy columns of /proc/stat at its ticks, which miss work that comes in short bursts. Time that a host
+// steals from an idle core is in both columns, so this is no measure of a light load.
 func BusyTime() (time.Duration, error) {
 	stat, err := os.ReadFile("/proc/stat")
 	if err != nil {
