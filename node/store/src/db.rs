@@ -1,5 +1,6 @@
 //! The rows in RocksDB. All calls block.
 
+mod chain;
 mod changes;
 mod keys;
 
@@ -18,6 +19,7 @@ use rocksdb::{
 };
 use tokio::time::Instant;
 
+use self::chain::Chain;
 pub(crate) use self::changes::Changes;
 use self::changes::{take_id, take_residents, take_slot, take_u64};
 use self::keys::*;
@@ -48,6 +50,7 @@ pub(crate) struct Db {
     path: PathBuf,
     cache_bytes: usize,
     state: RwLock<State>,
+    chain: Chain,
     /// The first sign of damage.
     pub damage: OnceLock<Error>,
 }
@@ -76,7 +79,8 @@ impl Db {
     /// Opens the index of the store in `dir`.
     pub fn open(disk: &dyn Disk, dir: &Path, cache_bytes: usize) -> Result<Self, Error> {
         let path = dir.join("index");
-        let db = Self { path, cache_bytes, state: RwLock::new(State::Absent), damage: OnceLock::new() };
+        let (state, chain) = (RwLock::new(State::Absent), Chain::default());
+        let db = Self { path, cache_bytes, state, chain, damage: OnceLock::new() };
         if disk.list(dir).map_err(Error::io("list", dir))?.iter().any(|(name, _)| name == MARKER) {
             return Err(db.damaged("an earlier run found it so"));
         }
@@ -135,6 +139,9 @@ impl Db {
         if format != FORMAT {
             return Err(Error::NewerFormat { path: self.path.clone(), found: format.into() });
         }
+        let mut writes = Vec::new();
+        self.scan(&[WRITE], |mut key, _| take_u64(&mut key).map(|number| writes.push(number)))?;
+        self.chain.resume(&writes).ok_or_else(|| self.damaged("it has lost earlier writes"))?;
         self.scan(&[VOTE], |mut key, value| {
             saved.logs.lane(take_lane(&mut key)?).vote = Some(Bytes::copy_from_slice(value));
             Some(())
@@ -299,7 +306,8 @@ impl Db {
         let State::Open(db) = &*self.state.read() else { return Err(Error::Closed) };
         let mut options = rocksdb::WriteOptions::default();
         options.set_sync(true);
-        db.write_opt(WriteBatch::from_data(changes.batch.data()), &options).map_err(|error| self.error(error))
+        let batch = WriteBatch::from_data(changes.batch.data());
+        self.chain.write(batch, |batch| db.write_opt(batch, &options)).map_err(|error| self.error(error))
     }
 
     /// Visits the rows under `prefix`, with keys that lack it. `None` from `each` means a malformed row.

@@ -14,6 +14,7 @@ pub const MACHINE_ROW: u8 = b'r';
 pub const OCCUPANCY: u8 = b's';
 pub const UPKEEP: u8 = b'u';
 pub const VOTE: u8 = b'v';
+pub const WRITE: u8 = b'w';
 
 pub fn file_key(tag: u8, number: u32) -> Vec<u8> {
     let mut key = Vec::with_capacity(24);
@@ -36,6 +37,10 @@ pub fn extents_key(lane: LaneId, partition: PartitionId, last: Offset) -> Vec<u8
     let mut key = partition_key(EXTENTS, lane, partition);
     key.put_i64(last.0.max(0));
     key
+}
+
+pub fn write_key(number: u64) -> Vec<u8> {
+    [&[WRITE][..], &number.to_be_bytes()].concat()
 }
 
 pub fn take_lane(bytes: &mut &[u8]) -> Option<LaneId> {

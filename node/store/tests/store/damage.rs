@@ -277,6 +277,33 @@ async fn no_harm_to_any_file_of_the_index_goes_unnoticed_and_nothing_is_deleted_
     assert!(salvaged >= 9, "only {salvaged} of the harms mattered");
 }
 
+/// RocksDB takes a short manifest for a torn write, forgets the tables that it named last, and goes on with its log.
+#[tokio::test]
+async fn index_that_has_lost_earlier_writes_but_not_its_last_is_damaged() {
+    for restarts in 1..=3 {
+        let rig = Rig::simulated(0);
+        for key in 0..=restarts {
+            // Opening moves the earlier rows into a table.
+            let store = rig.open().await;
+            let mut checkpoint = store.checkpoint().await;
+            checkpoint.capture(&store.lane(LANE), vec![(vec![key], Some(vec![key]))]);
+            checkpoint.commit().await.unwrap();
+            store.close().await;
+        }
+        let manifest =
+            index_files(&rig).into_iter().rfind(|path| path.to_string_lossy().contains("MANIFEST"));
+        let manifest = std::fs::File::options().write(true).open(manifest.unwrap()).unwrap();
+        manifest.set_len(manifest.metadata().unwrap().len() - 40).unwrap();
+        for _ in 0..2 {
+            match rig.try_open().await {
+                Err(Error::DamagedIndex { reason, .. }) => assert_eq!(reason, "it has lost earlier writes"),
+                Err(error) => panic!("{error}"),
+                Ok(store) => panic!("it opens with the rows {:?}", store.lane(LANE).rows()),
+            }
+        }
+    }
+}
+
 #[tokio::test]
 async fn damage_among_a_machines_rows_is_found_when_the_store_opens() {
     let rig = Rig::simulated(0);
