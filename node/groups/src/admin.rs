@@ -141,6 +141,7 @@ impl Coordinator<'_> {
 
     /// Deletes a group without members, and its offsets.
     pub fn delete(&mut self, group: &str) -> Result<Deletion, Error> {
+        self.drop_overdue_members(group);
         let on_their_way = self.working.unapplied.commits_of(group, self.stored);
         if !self.exists(group) && on_their_way.is_empty() {
             return Err(Error::GroupNotFound);

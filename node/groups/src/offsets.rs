@@ -147,6 +147,9 @@ impl Coordinator<'_> {
         }
         // Before KIP-447 a producer did not say for which member it commits, and many still do not.
         let is_anonymous = is_pending && by.who.member_id.is_empty() && by.who.instance_id.is_none();
+        if by.who.generation < 0 && !is_anonymous {
+            self.drop_overdue_members(group);
+        }
         if by.who.generation < 0 && (is_anonymous || !self.is_occupied(group)) {
             return if self.is_fenced(group) { Err(Error::UnknownMember) } else { Ok(()) };
         }
@@ -218,6 +221,7 @@ impl Coordinator<'_> {
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), Error>>, Error> {
         check_group_id(group)?;
+        self.drop_overdue_members(group);
         let on_their_way = self.working.unapplied.commits_of(group, self.stored);
         if !self.exists(group) && on_their_way.is_empty() {
             return Err(Error::GroupNotFound);

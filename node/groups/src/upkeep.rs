@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::context::Catalog;
 use crate::coordinator::Coordinator;
+use crate::group::Group;
 use crate::record::offset_record_bytes;
 use crate::table::{Place, StoredOffset};
 
@@ -63,6 +64,15 @@ impl Coordinator<'_> {
             }
         }
         self.purge_deleted_topics();
+    }
+
+    /// Does for one group what a tick would, ahead of a request that members stand in the way of. Members'
+    /// own requests do without, so that a coordinator that was held up hears them before it drops them.
+    pub(crate) fn drop_overdue_members(&mut self, group: &str) {
+        let deadline = self.working.groups.get(group).and_then(Group::next_deadline);
+        if deadline.is_some_and(|at| at <= self.cx.now.instant) {
+            self.with_group(group, |group, step| group.expire(step));
+        }
     }
 
     /// Starts the sessions of one group, or its expiry. A group whose members all died with the last

@@ -171,6 +171,8 @@ impl Play {
                     self.report();
                 }
             }
+            // Time passes, but the tick that is due comes late.
+            ["overrun", time] => world.elapsed += duration(time),
             ["stored"] => self.say(format!("{} keys", self.world.stored_keys())),
             ["fetch"] => self.fetch(group),
             ["describe"] => self.describe(group),
