@@ -40,6 +40,12 @@ func runClient(ctx context.Context, c *cluster.Cluster, name string, records int
 	if _, err := useCodecs(ctx, c, name, name); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	// Apache Kafka fails this.
+	if name == clients.Librdkafka && c.System == cluster.Loglane {
+		if err := reassignInTransaction(ctx, c); err != nil {
+			return err
+		}
+	}
 	for _, client := range configurations {
 		if client.name != name {
 			continue

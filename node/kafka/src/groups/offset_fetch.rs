@@ -19,6 +19,10 @@ use super::{outcome_code, text};
 use crate::context::Context;
 use crate::error::{Code, code};
 
+/// librdkafka's `RD_KAFKA_OFFSET_STORED`. If its assignment has changed since it asked, it starts a partition at the
+/// offset that comes with `UNSTABLE_OFFSET_COMMIT`, and Kafka's -1 would have it apply `auto.offset.reset`.
+const ASK_AGAIN: i64 = -1000;
+
 pub(crate) async fn offset_fetch(cx: Context<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if cx.version >= 8 {
         return OffsetFetchResponse::default()
@@ -100,7 +104,7 @@ fn answer(
     let topic = |asked: OffsetFetchRequestTopics, found: TopicOffsets, code: i16| {
         let partitions = found.partitions.into_iter().map(|(index, committed)| {
             if wants_stable && found.unstable.contains(&index) {
-                partition(index, None, Code::UnstableOffsetCommit.code())
+                partition(index, None, Code::UnstableOffsetCommit.code()).with_committed_offset(ASK_AGAIN)
             } else {
                 partition(index, committed, code)
             }
