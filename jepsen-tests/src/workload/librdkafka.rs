@@ -248,7 +248,8 @@ pub fn member_config(run: &Run, protocol: &str) -> ClientConfig {
     config
         .set("group.protocol", protocol)
         .set("max.poll.interval.ms", &session)
-        .set("auto.commit.interval.ms", "1000");
+        .set("auto.commit.interval.ms", "1000")
+        .set_log_level(RDKafkaLogLevel::Warning);
     if protocol == "classic" {
         let strategy = if run.plan.seed.is_multiple_of(2) { "range" } else { "cooperative-sticky" };
         config.set("session.timeout.ms", &session).set("heartbeat.interval.ms", "500");
