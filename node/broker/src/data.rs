@@ -73,6 +73,11 @@ impl DataMachine {
         self.partitions.get(id).is_some_and(|partition| partition.knows(producer))
     }
 
+    /// Whether the producer has lately written to the partition's previous leader.
+    pub fn inherits(&self, id: PartitionId, producer: ProducerId) -> bool {
+        self.partitions.get(id).is_some_and(|partition| partition.inherits(producer, self.term))
+    }
+
     /// Whether a batch of the producer is on its way into the partition.
     pub fn has_drafted(&self, id: PartitionId, producer: ProducerId) -> bool {
         self.pending.knows(id, producer)

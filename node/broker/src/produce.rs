@@ -136,7 +136,10 @@ impl Broker {
                     })
                     .inspect(|_| records += checked.batch.batch().record_count() as u64)
                     .inspect_err(|error| session.refused(write, error))
-                    .map_err(|error| session.excuse_gap(error));
+                    .map_err(|error| {
+                        let producer = checked.batch.batch().producer_id();
+                        session.excuse_gap(error, leader.inherits(checked.id, producer))
+                    });
             }
             session.drafted(lane.id(), leader.ticket());
         }

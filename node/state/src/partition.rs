@@ -223,6 +223,12 @@ impl Partition {
         self.producers.contains_key(&producer)
     }
 
+    /// Whether one of the producer's last batches was written before the leader of `term` took over.
+    pub fn inherits(&self, producer: ProducerId, term: Term) -> bool {
+        let oldest = self.producers.get(&producer).and_then(|it| it.oldest_remembered());
+        oldest.is_some_and(|base| self.epoch_at(base).is_some_and(|epoch| epoch < self.epoch(term)))
+    }
+
     /// The epoch in which the record at `offset` was written.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let after = self.epochs.partition_point(|&(_, first)| first <= offset);

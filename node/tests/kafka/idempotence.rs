@@ -137,6 +137,27 @@ mod own {
         assert_ne!(new_producer(&cluster), producer);
     }
 
+    #[test]
+    fn gap_is_retriable_while_earlier_batches_may_be_with_the_last_leader() {
+        let mut cluster = Cluster::start(3, &[]);
+        let (topic, old) = (cluster.create_topic(1, &[]), new_producer(&cluster));
+        let leader = cluster.leader_id(&topic, 0);
+        assert_eq!(write(&mut cluster.client(leader), &topic, sequenced(old, 0, 0)), Ok(0));
+        cluster.kill(leader);
+
+        // Each has a new connection, on which nothing has failed.
+        let send = |producer, sequence| {
+            write(&mut cluster.leader(&topic, 0), &topic, sequenced(producer, 0, sequence))
+        };
+        assert_eq!(send(old, 4), Err(Code::NotLeaderOrFollower));
+        assert_eq!(send(old, 2), Ok(2));
+        assert_eq!(send(old, 6), Err(Code::NotLeaderOrFollower));
+        assert_eq!([send(old, 0), send(old, 4), send(old, 6)], [Ok(0), Ok(4), Ok(6)]);
+
+        let new = new_producer(&cluster);
+        assert_eq!([send(new, 0), send(new, 4)], [Ok(8), Err(Code::OutOfOrderSequenceNumber)]);
+    }
+
     /// The producer's first batch has failed on this connection, and its second must not pass it.
     fn assert_second_batch_waits(client: &mut Client, topic: &Topic, producer: i64) {
         assert!(write(client, topic, sequenced(producer, 0, 2)).unwrap_err().is_retriable());

@@ -36,6 +36,8 @@ pub struct ProduceSession {
     newest: SmallVec<[(LaneId, Ticket); 3]>,
     /// When a batch last failed in a way that has its client send it again.
     last_setback: Option<Instant>,
+    /// When a producer that came from another leader last left a gap.
+    last_inherited_gap: Option<Instant>,
     is_strict: bool,
 }
 
@@ -107,14 +109,21 @@ impl ProduceSession {
             || TopicKey::all(&write.topic).into_iter().filter_map(first).any(|first| first.precedes(batch))
     }
 
-    /// Makes a gap in the sequence retriable, if an earlier batch that will be sent again may be its cause.
-    pub(super) fn excuse_gap(&mut self, error: Error) -> Error {
+    /// Makes a gap in the sequence retriable, if an earlier batch that will be sent again may be its cause. That of
+    /// an inherited producer may have failed at the previous leader, unseen by this connection.
+    pub(super) fn excuse_gap(&mut self, error: Error, is_inherited: bool) -> Error {
         let is_gap =
             matches!(error, Error::Sequence(SequenceError::OutOfOrder { got, expected }) if got > expected);
         if !is_gap || self.is_strict {
             return error;
         }
         self.forget_settled();
+        // Only the first gap of a series counts, so that one which never closes is reported in the end.
+        if is_inherited
+            && self.last_inherited_gap.replace(Instant::now()).is_none_or(|at| at.elapsed() >= MEMORY)
+        {
+            self.note_setback();
+        }
         if self.last_setback.is_some_and(|at| at.elapsed() < MEMORY) { Error::NotLeader } else { error }
     }
 

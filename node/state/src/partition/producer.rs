@@ -161,6 +161,11 @@ impl Producer {
         }
     }
 
+    /// Where the oldest batch that it may still send again begins.
+    pub fn oldest_remembered(&self) -> Option<Offset> {
+        self.remembered().last().map(|batch| batch.base)
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.open.is_some() || self.marked.is_some()
     }
