@@ -46,7 +46,7 @@ impl Broker {
         tokio::select! {
             biased;
             reply = self.host.call(node, [&[desk as u8], call].concat().into()) => reply.ok(),
-            () = self.until(|| !self.host.is_alive(node)) => None,
+            () = self.until(|| !self.host.is_within_reach(node)) => None,
         }
     }
 

@@ -38,6 +38,8 @@ struct View {
     lost: BTreeMap<NodeId, Option<Instant>>,
     /// The lanes in which each peer waits for records.
     waiting: BTreeMap<NodeId, Vec<u32>>,
+    /// Whom each connected peer is connected to.
+    reaches: BTreeMap<NodeId, Vec<i32>>,
     leaders: FxHashMap<LaneId, Leadership>,
     /// Outlives the claims, so that a deposed leader's late claim cannot take an epoch back.
     terms: FxHashMap<LaneId, Term>,
@@ -79,6 +81,22 @@ impl Directory {
     pub fn may_be_alive(&self, node: NodeId, patience: Duration) -> bool {
         let lost = self.view.read().lost.get(&node).copied().unwrap_or(Some(self.started));
         self.is_alive(node) || lost.is_some_and(|at| at.elapsed() < patience)
+    }
+
+    /// A peer that is connected to `node`, unless this node is.
+    pub fn go_between(&self, node: NodeId) -> Option<NodeId> {
+        let view = self.view.read();
+        if view.peers.contains_key(&node) {
+            return None;
+        }
+        view.reaches.iter().find(|(_, reached)| reached.contains(&node.0)).map(|(&peer, _)| peer)
+    }
+
+    /// How many more peers `peer` is connected to than this node is. 0 if it does not say.
+    pub fn lead_in_reach(&self, peer: NodeId) -> isize {
+        let view = self.view.read();
+        let reached = view.reaches.get(&peer).filter(|reached| !reached.is_empty());
+        reached.map_or(0, |reached| reached.len() as isize - view.peers.len() as isize)
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
@@ -152,7 +170,9 @@ impl Directory {
                 view.peers
                     .insert(replica.node, Presence { replica, stopping, lacks_room, width, connection });
                 view.waiting.insert(replica.node, status.waiting.clone());
+                view.reaches.insert(replica.node, status.reaches.clone());
                 view.replace_claims(replica.node, status);
+                self.announce_reach(view);
             }
         });
     }
@@ -163,9 +183,16 @@ impl Directory {
             if let Some(known) = view.peers.get(&node).filter(|known| known.connection == connection) {
                 view.lost.insert(node, (!known.stopping).then(Instant::now));
                 view.peers.remove(&node);
+                view.reaches.remove(&node);
                 view.replace_claims(node, &Status::default());
+                self.announce_reach(view);
             }
         });
+    }
+
+    fn announce_reach(&self, view: &View) {
+        let reaches: Vec<_> = view.peers.keys().map(|node| node.0).collect();
+        self.own.send_if_modified(|status| std::mem::replace(&mut status.reaches, reaches) != status.reaches);
     }
 
     /// Tells those who wait for changes to look again.
@@ -226,6 +253,19 @@ mod tests {
         directory.hear(replica(2), 1, &Status::default());
         directory.hear(replica(3), 2, &Status { width: 4, ..Status::default() });
         assert_eq!([2, 3].map(|node| directory.presence(NodeId(node)).unwrap().width), [1, 4]);
+    }
+
+    #[test]
+    fn a_peer_that_does_not_say_whom_it_reaches_is_neither_a_way_round_nor_better_or_worse_connected() {
+        let directory = Directory::new(NodeId(1));
+        directory.hear(replica(2), 1, &Status::default());
+        directory.hear(replica(3), 2, &Status { reaches: vec![1, 2, 4], ..Status::default() });
+        assert_eq!(directory.own_status().borrow().reaches, [2, 3]);
+        assert_eq!([2, 3].map(|node| directory.lead_in_reach(NodeId(node))), [0, 1]);
+        assert_eq!([2, 4, 5].map(|node| directory.go_between(NodeId(node))), [None, Some(NodeId(3)), None]);
+
+        directory.lose(NodeId(3), 2);
+        assert_eq!(directory.go_between(NodeId(4)), None);
     }
 
     #[test]

@@ -43,6 +43,7 @@ async fn route(node: &Node, peer: Replica, lane: LaneId, (message, body): Incomi
             .await
             .inspect_err(|error| warn!(%lane, "catch-up will be tried again: {error}")),
         Message::Pull(pull) => Box::pin(serve::answer_pull(node, lane, pull)).await,
+        Message::Relay(relay) => Box::pin(node.link.answer_relay(lane, relay, body)).await,
         Message::Survey(()) => rescue::answer_survey(&*core()?),
         Message::Call(call) => {
             let service =

@@ -20,8 +20,7 @@ use tracing::info;
 use crate::checkpoint;
 use crate::identity::Manifest;
 use crate::lane::Core;
-use crate::link::Target;
-use crate::link::message::{Call, Channel, Message};
+use crate::link::message::{Call, Errand, Message};
 use crate::node::Node;
 use crate::transfer::pull::Puller;
 use crate::transfer::{Source, gate, repair};
@@ -257,6 +256,11 @@ impl Host {
         self.node.link.directory.is_alive(node)
     }
 
+    /// Whether the node is alive, or connected to a peer that can pass calls on to it.
+    pub fn is_within_reach(&self, node: NodeId) -> bool {
+        self.is_alive(node) || self.node.link.directory.go_between(node).is_some()
+    }
+
     /// The [`HostConfig::width`] of a node that is alive.
     pub fn width(&self, node: NodeId) -> Option<usize> {
         let link = &self.node.link;
@@ -284,8 +288,12 @@ impl Host {
         }
         let span = span!(Parent::current(), "call", otel.kind = "client", loglane.peer = node.0);
         let trace = Parent::of(&span).map(Parent::to_bytes).unwrap_or_default();
-        let request = (Message::Call(Call { trace }), vec![request]);
-        match self.node.link.request(Target::Node(node), Channel::Bulk, LaneId::CONTROL, request).await? {
+        match self
+            .node
+            .link
+            .run_errand(node, LaneId::CONTROL, Errand::Call(Call { trace }), vec![request])
+            .await?
+        {
             (Message::Done(()), reply) => Ok(reply),
             _ => Err(Unreachable(node)),
         }

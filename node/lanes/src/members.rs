@@ -1,5 +1,5 @@
 //! What a leader does about its lane's members: it adds and removes nodes, replaces lost incarnations,
-//! gives the lead back to the preferred node, and gives it up when it is unfit itself.
+//! passes the lead to a better connected or the preferred node, and gives it up when it is unfit itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::lane::Core;
 use crate::raft::{Membership, Metrics};
 
 const ROUND: Duration = Duration::from_millis(250);
-/// The preferred node keeps up for this long before it gets the lead, so that a node that keeps
+/// A better leader keeps up for this long before it gets the lead, so that a node that keeps
 /// crashing does not get it each time.
 const PROBATION: Duration = Duration::from_secs(1);
 /// A failed handover has stalled writes, so the next try waits.
@@ -78,20 +78,27 @@ pub(crate) async fn tend(core: Arc<Core>) {
             timeout(CHANGE_TIMEOUT, core.raft.change_membership(change, true)).await.ok();
         }
 
-        // A leader that is to lose its vote makes way for any voter that stays.
-        let heirs =
-            if wanted.voters.contains(&core.link.me.node) { &wanted.voters[..1] } else { &wanted.voters };
-        let fit = |&(voter, end): &(Replica, u64)| {
-            heirs.contains(&voter.node) && end >= required_end && !core.is_fuller(voter.node)
-        };
-        match core.successors().into_iter().find(fit) {
+        match better_leader(&core, &wanted, required_end) {
             None => return_at = return_at.max(Instant::now() + PROBATION),
-            Some((successor, _)) if return_at <= Instant::now() && !core.hand_over(successor).await => {
+            Some(successor) if return_at <= Instant::now() && !core.hand_over(successor).await => {
                 return_at = Instant::now() + HANDOVER_BACKOFF;
             }
             Some(_) => {}
         }
     }
+}
+
+/// Leaders call each other, and a node tells clients only of the leaders that it reaches. So being connected
+/// to more nodes counts first, and being preferred second.
+fn better_leader(core: &Core, wanted: &Members, required_end: u64) -> Option<Replica> {
+    // A leader that is to lose its vote makes way for any voter that stays.
+    let heirs = if wanted.voters.contains(&core.link.me.node) { &wanted.voters[..1] } else { &wanted.voters };
+    let fit = core.successors().into_iter().filter(|&(voter, end)| {
+        wanted.voters.contains(&voter.node) && end >= required_end && !core.is_fuller(voter.node)
+    });
+    let rank = |voter: Replica| (core.link.directory.lead_in_reach(voter.node), heirs.contains(&voter.node));
+    let (best, voter) = fit.map(|(voter, _)| (rank(voter), voter)).max_by_key(|&(rank, _)| rank)?;
+    (best > (0, false)).then_some(voter)
 }
 
 pub(crate) async fn watch_fitness(core: Arc<Core>) {

@@ -47,6 +47,7 @@ impl Broker {
         if let Some(cargo) = next_at(Stage::Sealing) {
             return self.drive_handover(convoy, cargo).await;
         }
+        // No handover begins across a broken link.
         self.live_leadership(from)?;
         let release = async { self.drive_release(convoy, next_at(Stage::Adopted)?).await };
         let released = release.await;
@@ -189,7 +190,16 @@ impl Broker {
     }
 
     async fn ask_old_leader(&self, call: Call) -> Option<Answer> {
-        self.ask(self.live_leadership(call.old_lane())?.leader, &call).await
+        if let Some(led) = self.live_leadership(call.old_lane()) {
+            return self.ask(led.leader, &call).await;
+        }
+        // Only its peers hear that a node leads, so one behind a broken link has to be found by asking.
+        for node in self.nodes_of(call.old_lane())?.into_iter().filter(|node| !self.host.is_alive(*node)) {
+            if let Some(answer) = self.ask(node, &call).await {
+                return Some(answer);
+            }
+        }
+        None
     }
 
     /// Succeeds if every live replica of the new lane does, and they are a majority.

@@ -26,7 +26,7 @@ pub struct Cluster {
     founders: i32,
     /// Of the nodes that start from now on.
     pub width: usize,
-    switch: Switch,
+    pub switch: Switch,
     disks: BTreeMap<i32, SimDisk>,
     running: BTreeMap<i32, (Arc<Broker>, Host)>,
     root: TempDir,

@@ -57,6 +57,14 @@ impl Load {
     }
 
     pub async fn round(&mut self, cluster: &Cluster) {
+        self.write_and_commit(cluster).await;
+        for broker in cluster.brokers() {
+            self.check_leaders(broker).await;
+        }
+    }
+
+    /// A round in which not every node has to know the leaders.
+    pub async fn write_and_commit(&mut self, cluster: &Cluster) {
         for partition in partitions(cluster) {
             let write = async |broker: &Arc<Broker>| {
                 let topic = broker.topic(TOPIC).ok_or(Error::NotLeader)?;
@@ -77,9 +85,6 @@ impl Load {
             broker.commit_offsets(GROUP, committer, &commits).await?.committed().await
         };
         assert_eq!(retry(cluster, commit).await, [Ok(())]);
-        for broker in cluster.brokers() {
-            self.check_leaders(broker).await;
-        }
     }
 
     /// Checks that every record is there once and in order, and the last commit too.

@@ -6,7 +6,7 @@ use loglane_broker::Error;
 use loglane_records::NodeId;
 use loglane_state::config::{Edit, Operation};
 use loglane_state::metadata::{Reassignment, RefusalKind, SettingsChange, Stage};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, PATIENCE, is_settled, topic};
 use crate::load::Load;
@@ -58,6 +58,45 @@ async fn a_throttled_reassignment_is_listed_can_be_cancelled_and_ends_once_the_t
     assert_eq!(cluster.replicas("t").await, [[3, 1]]);
     load.verify(&cluster).await;
     cluster.stop().await;
+}
+
+/// Moves a partition, and parts `side` from `other` once the move can no longer be cancelled.
+async fn move_across_a_split(nodes: i32, [from, to]: [&[i32]; 2], side: &[usize], other: &[usize]) {
+    let cluster = Cluster::of(nodes).await;
+    cluster.create(topic("t", 1, None)).await;
+    let mut load = Load::start(&cluster, 100).await;
+    reassign(&cluster, from).await.unwrap();
+    load.until(&cluster, "it is in its first place", is_settled).await;
+
+    cluster.switch.set_delay(Duration::from_millis(20));
+    let split = async {
+        while cluster.broker(to[0]).reassignments().await.iter().all(|it| it.stage != Stage::Sealing) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        cluster.switch.partition(side, other);
+    };
+    let (begun, split) = tokio::join!(reassign(&cluster, to), timeout(PATIENCE, split));
+    assert_eq!((begun, split), (Ok(()), Ok(())));
+    // The new lane has to fetch this from the other side.
+    load.write_and_commit(&cluster).await;
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(cluster.replicas("t").await, [to]);
+    load.write_and_commit(&cluster).await;
+
+    cluster.switch.heal();
+    cluster.until("the move ends", is_settled).await;
+    load.verify(&cluster).await;
+    cluster.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_ends_although_the_new_leader_loses_the_old_one_and_the_control_leader() {
+    move_across_a_split(3, [&[1, 2, 3], &[3, 2, 1]], &[3], &[1]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_ends_although_only_a_node_of_neither_lane_connects_their_majorities() {
+    move_across_a_split(5, [&[2, 5, 3], &[3, 4, 5]], &[3, 4], &[2, 5]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -259,6 +259,7 @@ fn samples() -> Vec<(Vec<u8>, Vec<u8>)> {
         (Message::Done(()), vec![]),
         (Message::Refused("no".into()), vec![]),
         (Message::Survey(()), vec![]),
+        (Message::Relay(Relay { to: 3, errand: Some(Errand::Call(Call::default())) }), vec![1; 3]),
     ]
     .map(|(message, body)| {
         (Header { id: 1, progress: 2, lane: 1, message: Some(message) }.encode_to_vec(), body)

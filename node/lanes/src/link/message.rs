@@ -19,7 +19,7 @@ pub(crate) struct Header {
     pub progress: u64,
     #[prost(uint32, tag = "3")]
     pub lane: u32,
-    #[prost(oneof = "Message", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "Message", tags = "4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub message: Option<Message>,
 }
 
@@ -57,6 +57,9 @@ pub(crate) enum Message {
     /// Asks how far a replica's log goes. The reply is a ballot.
     #[prost(message, tag = "18")]
     Survey(()),
+    /// Only for a peer that has said whom it reaches. The reply is that of the node behind it.
+    #[prost(message, tag = "19")]
+    Relay(Relay),
 }
 
 /// Each purpose has connections of its own, so that a heartbeat never waits behind records.
@@ -134,6 +137,9 @@ pub(crate) struct Status {
     /// The sender's `HostConfig::width`. A node that leaves it out has a width of 1.
     #[prost(uint32, tag = "6")]
     pub width: u32,
+    /// The peers that are connected to the sender. A node that leaves them out does not relay.
+    #[prost(int32, repeated, tag = "7")]
+    pub reaches: Vec<i32>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -220,6 +226,33 @@ pub(crate) struct Call {
     /// The sender's span, if the call is for a sampled request.
     #[prost(bytes, tag = "1")]
     pub trace: Vec<u8>,
+}
+
+/// A request to pass on, with its lane and its body, to a node that the sender cannot reach.
+#[derive(prost::Message)]
+pub(crate) struct Relay {
+    #[prost(int32, tag = "1")]
+    pub to: i32,
+    #[prost(oneof = "Errand", tags = "2, 3")]
+    pub errand: Option<Errand>,
+}
+
+/// The requests whose answer does not depend on who asks.
+#[derive(prost::Oneof)]
+pub(crate) enum Errand {
+    #[prost(message, tag = "2")]
+    Pull(Pull),
+    #[prost(message, tag = "3")]
+    Call(Call),
+}
+
+impl From<Errand> for Message {
+    fn from(errand: Errand) -> Self {
+        match errand {
+            Errand::Pull(pull) => Self::Pull(pull),
+            Errand::Call(call) => Self::Call(call),
+        }
+    }
 }
 
 /// Asks a replica to take over the state in the body, once it has pulled the records.

@@ -9,6 +9,7 @@ pub(crate) mod marks;
 pub(crate) mod message;
 pub(crate) mod network;
 mod peers;
+mod relay;
 pub(crate) mod roster;
 mod serve;
 mod wire;

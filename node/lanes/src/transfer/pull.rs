@@ -14,8 +14,7 @@ use super::throttle::Throttle;
 use super::{Holding, Pace, Source, serve};
 use crate::Machine;
 use crate::lane::Core;
-use crate::link::Target;
-use crate::link::message::{Channel, Message, Pull, Pulled, Span, Stock};
+use crate::link::message::{Errand, Message, Pull, Pulled, Span, Stock};
 use crate::node::Node;
 use crate::raft::apply::State;
 
@@ -262,8 +261,10 @@ pub(crate) async fn request(node: &Node, source: Source, pull: Pull) -> io::Resu
             let (message, body) = serve::answer_pull(node, source.lane, pull).await?;
             return Ok((message, body.concat().into()));
         }
-        let (target, request) = (Target::Node(source.node), (Message::Pull(pull), vec![]));
-        node.link.request(target, Channel::Bulk, source.lane, request).await.map_err(io::Error::other)
+        node.link
+            .run_errand(source.node, source.lane, Errand::Pull(pull), vec![])
+            .await
+            .map_err(io::Error::other)
     };
     let total = |pulled: &Pulled| pulled.stocks.iter().map(|stock| stock.len as usize).sum::<usize>();
     match timeout(ROUND_TIMEOUT, reply).await?? {

@@ -94,7 +94,7 @@ async fn a_stopping_leader_finishes_its_writes_and_hands_over_without_a_timeout(
 async fn a_follower_that_was_cut_off_comes_back_without_an_election() {
     let cluster = Cluster::start(5, KEEP_ALL).await;
     let before = cluster.node(0).host.leadership(LANE).unwrap();
-    cluster.switch.cut(2, 0);
+    cluster.switch.partition(&[2], &[0, 1]);
     let in_sync = || cluster.node(1).host.leadership(LANE).unwrap().in_sync;
     eventually("it is out of sync", || in_sync() == [NodeId(0), NodeId(1)]).await;
     sleep(Duration::from_secs(5)).await;
@@ -103,6 +103,25 @@ async fn a_follower_that_was_cut_off_comes_back_without_an_election() {
         eventually("all is as before", || cluster.node(node).host.leadership(LANE).as_ref() == Some(&before))
             .await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_best_connected_node_leads_for_as_long_as_a_link_is_broken() {
+    let mut cluster = Cluster::start(5, KEEP_ALL).await;
+    let led = |cluster: &Cluster| cluster.node(2).host.leadership(LANE);
+    cluster.switch.cut(2, 0);
+    let is_whole_under = |cluster: &Cluster, node| {
+        led(cluster).is_some_and(|led| led.leader == NodeId(node) && led.in_sync.len() == 3)
+    };
+    eventually("the node between them leads", || is_whole_under(&cluster, 1)).await;
+    let before = led(&cluster);
+    cluster.write(1, 8).await;
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!(led(&cluster), before);
+
+    cluster.switch.heal();
+    eventually("the preferred node leads again", || is_whole_under(&cluster, 0)).await;
+    cluster.assert_whole(2).await;
 }
 
 #[tokio::test(start_paused = true)]
