@@ -170,7 +170,7 @@ async fn a_later_deletion_does_not_block_the_replay_of_an_adoption() {
         moving.append().await;
         journal::change(&moving.lanes[0], |holding| holding.offsets = left.clone()).await;
         // With a source out of reach, only a peer's word can tell that nothing is left to wait for.
-        moving.cluster.switch.cut(4, 1);
+        moving.cluster.switch.partition(&[1], &[0, 2, 3, 4]);
         moving.cluster.written.truncate(left.end.0 as usize);
         moving.reboot(4).await;
         eventually("it has replayed", || moving.lanes[2].is_caught_up()).await;
