@@ -121,7 +121,8 @@ pub(crate) struct Api {
 pub(crate) enum Order {
     /// Starts once earlier writes have finished, so that it sees them, and holds nothing up.
     Reads,
-    /// Reads records, and may wait for them.
+    /// Reads records, and may wait for them. Starts once all but fetches have finished: records of an old leader
+    /// epoch behind a Metadata answer that names a new one can make librdkafka step back.
     Fetches,
     /// Reads where a log ends, once earlier fetches have finished too. An end that lay before the records of an
     /// earlier answer would look like a truncation.

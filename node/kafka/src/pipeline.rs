@@ -91,11 +91,15 @@ impl<'a> Pipeline<'a> {
     }
 
     fn must_wait(&self, order: Order) -> bool {
-        let is_fetching = |slot: &Slot<'_>| matches!(slot, Slot::Working { order: Order::Fetches, .. });
+        let mut unfinished = self.slots.iter().filter_map(|slot| match slot {
+            Slot::Working { order, .. } => Some(*order),
+            Slot::Done { .. } => None,
+        });
         match order {
             Order::Writes => false,
-            Order::Reads | Order::Fetches => self.has_unfinished_writes(),
-            Order::Locates => self.has_unfinished_writes() || self.slots.iter().any(is_fetching),
+            Order::Reads => self.has_unfinished_writes(),
+            Order::Fetches => unfinished.any(|earlier| earlier != Order::Fetches),
+            Order::Locates => unfinished.any(|earlier| matches!(earlier, Order::Writes | Order::Fetches)),
         }
     }
 

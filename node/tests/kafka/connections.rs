@@ -128,6 +128,18 @@ mod own {
     }
 
     #[test]
+    fn fetch_knows_what_the_metadata_ahead_of_it_says() {
+        let cluster = Cluster::start(1, &[]);
+        let topic = Topic { name: topic_name("new"), id: uuid::Uuid::nil() };
+        let mut client = cluster.any();
+        let describe = client.prepare(12, &metadata(&[&topic.name]).with_allow_auto_topic_creation(true));
+        let fetch = client.prepare(12, &fetch_from(&topic, 0, 0));
+        client.write(&[describe, fetch].concat());
+        assert_eq!(error(client.receive::<MetadataRequest>().topics[0].error_code), None);
+        assert_eq!(error(client.receive::<FetchRequest>().responses[0].partitions[0].error_code), None);
+    }
+
+    #[test]
     fn writes_sent_before_a_close_are_stored() {
         let cluster = Cluster::shared();
         let topic = cluster.create_on(&cluster.ids()[..1]);
