@@ -106,14 +106,18 @@ impl Cluster {
         join_all(nodes.iter().map(halt)).await;
     }
 
-    /// Whether every node is ready, every replica in sync, and no move or decommission under way.
+    /// Whether every node is ready and has the same metadata, every replica is in sync, and no move or
+    /// decommission is under way.
     pub async fn is_settled(&self) -> bool {
+        let mut agreed = None;
         for node in self.nodes() {
             let door = self.world.doors.borrow().get(&node.id).cloned();
             let Some((broker, _)) = door.filter(|(broker, _)| broker.is_ready()) else { return false };
             let status = broker.cluster_status().await;
             let is_staying = status.nodes.iter().all(|node| node.alive && node.drain.is_none());
-            if status.under_replicated + status.offline + status.moves > 0
+            let version = broker.status().metadata_version;
+            if *agreed.get_or_insert(version) != version
+                || status.under_replicated + status.offline + status.moves > 0
                 || status.rebalancing
                 || !is_staying
             {
