@@ -29,6 +29,8 @@ use crate::payload;
 use crate::run::Run;
 
 const POLL: Duration = Duration::from_millis(300);
+/// The `group.id` of the consumer that assigns itself partitions.
+const NO_GROUP: &str = "no-group";
 const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 
 /// Waits are shortened, so that an outage is the cluster's and not the client's.
@@ -140,11 +142,11 @@ pub struct Witness {
 
 impl ClientContext for Witness {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        if let Some((topic, index)) = restarts::announced_in(message) {
-            self.restarts.lock().announced.insert(self.run.recorder.key(topic, index));
-        }
+        let announces_restart = restarts::sign_in(message).is_some_and(|(topic, index, sign)| {
+            self.restarts.lock().note(self.run.recorder.key(topic, index), sign)
+        });
         // Why a consumer has moved is the first thing to know about a backward poll.
-        if facility == "OFFSET" {
+        if announces_restart || facility == "OFFSET" {
             self.run.recorder.say(format_args!("librdkafka of process {}: {message}", self.process));
         }
     }
@@ -178,7 +180,8 @@ impl Witness {
             .set("auto.offset.reset", "earliest")
             .set("enable.auto.offset.store", "false")
             .set("isolation.level", "read_committed")
-            .set("check.crcs", "true");
+            .set("check.crcs", "true")
+            .set_log_level(RDKafkaLogLevel::Debug);
         Ok(config.create_with_context(Self {
             run: run.clone(),
             process,
@@ -190,7 +193,7 @@ impl Witness {
     }
 
     pub fn poll(consumer: &BaseConsumer<Self>) -> Option<BorrowedMessage<'_>> {
-        let Self { run, process, echoes, restarts, .. } = &**consumer.context();
+        let Self { run, process, group, echoes, restarts, .. } = &**consumer.context();
         let message = consumer.poll(POLL)?.ok()?;
         let header = message.headers().and_then(|headers| headers.try_get(0)?.value);
         let key = run.recorder.key(message.topic(), message.partition());
@@ -202,7 +205,8 @@ impl Witness {
         }
         if restarts.lock().is_restart(key, message.offset()) {
             run.recorder.say(format_args!("librdkafka restarts process {process} at {record:?}"));
-            run.recorder.observe(*process, Action::Assign { key, from: None, group: None, epoch: None });
+            let group = Some(group.clone()).filter(|group| group != NO_GROUP);
+            run.recorder.observe(*process, Action::Assign { key, from: None, group, epoch: None });
         }
         run.recorder.observe(*process, Action::Poll { key, records: vec![record] });
         Some(message)
@@ -217,10 +221,10 @@ pub fn close(consumer: BaseConsumer<Witness>) {
 fn assign_and_seek(mut client: Client) -> Result<()> {
     let run = client.run.clone();
     let mut config = config(&run);
-    config.set("enable.auto.commit", "false").set("debug", "topic").set_log_level(RDKafkaLogLevel::Debug);
+    config.set("enable.auto.commit", "false").set("debug", "topic,fetch");
     while run.is_on() {
         // A new one each time: librdkafka can deadlock at a change of leader, and would then never assign again.
-        let consumer = Witness::consumer(&run, "no-group", &mut config)?;
+        let consumer = Witness::consumer(&run, NO_GROUP, &mut config)?;
         let mut partitions = TopicPartitionList::new();
         for (topic, index, from) in client.pick_places() {
             partitions.add_partition_offset(topic, index, Offset::Offset(from))?;
@@ -249,7 +253,7 @@ pub fn member_config(run: &Run, protocol: &str) -> ClientConfig {
         .set("group.protocol", protocol)
         .set("max.poll.interval.ms", &session)
         .set("auto.commit.interval.ms", "1000")
-        .set_log_level(RDKafkaLogLevel::Warning);
+        .set("debug", "fetch");
     if protocol == "classic" {
         let strategy = if run.plan.seed.is_multiple_of(2) { "range" } else { "cooperative-sticky" };
         config.set("session.timeout.ms", &session).set("heartbeat.interval.ms", "500");
